@@ -1,0 +1,5 @@
+"""A compiler from ONNX to streaming designs for Intel FPGAs."""
+
+from onnx_fpga.errors import Error
+
+__all__ = ["Error"]

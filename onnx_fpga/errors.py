@@ -1,0 +1,37 @@
+"""Every error that a user can cause. Each message gives the cause and what to do."""
+
+
+class Error(Exception):
+    """Base class of every error that a user can cause."""
+
+
+class ModelError(Error):
+    """The model cannot be read, or is not valid ONNX."""
+
+
+class UnsupportedError(Error):
+    """The model is valid, but uses something that has no hardware here."""
+
+
+class InvalidShapeError(Error):
+    """A shape is unbound, not positive, or does not suit the node that takes it."""
+
+
+class LimitError(Error):
+    """A tensor, constant or graph is past a stated limit."""
+
+
+class ScheduleError(Error):
+    """A board, budget or schedule is malformed or cannot be met."""
+
+
+class InputError(Error):
+    """The data given to a design does not match its inputs."""
+
+
+class RunnerError(Error):
+    """A runner is missing, or failed to build or run the kernels."""
+
+
+class DeadlockError(RunnerError):
+    """The kernels wait on each other for ever."""

@@ -1,0 +1,1 @@
+"""The dataflow IR: shapes, scalar formulas, primitive ops, graphs and stream types."""

@@ -1,0 +1,122 @@
+"""Scalar expressions: what an elementwise op computes for one element."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onnx_fpga.ir.types import BOOL, Array, DType, Scalar
+
+
+def _divide(a: Array, b: Array) -> Array:
+    """Integers round towards zero, and give 0 when divided by 0."""
+    return np.asarray(a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b)
+
+
+# Arguments share one type, which is also the result's. Comparisons give bool.
+OPERATORS: dict[str, Callable[..., Array]] = {
+    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": _divide, "rem": np.fmod,
+    "neg": np.negative, "abs": np.abs, "min": np.minimum, "max": np.maximum,
+    "eq": np.equal, "lt": np.less, "le": np.less_equal,
+    # Integers and bool only.
+    "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor, "not": np.invert,
+    "shl": np.left_shift, "shr": np.right_shift,
+    # Floats only.
+    "pow": np.power, "sqrt": np.sqrt, "exp": np.exp, "expm1": np.expm1, "log": np.log,
+    "log1p": np.log1p, "floor": np.floor, "ceil": np.ceil, "rint": np.rint,
+    "sin": np.sin, "cos": np.cos, "tan": np.tan,
+    "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan,
+    "sinh": np.sinh, "cosh": np.cosh, "tanh": np.tanh,
+    "asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh,
+    "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    # The first argument is a bool.
+    "select": np.where,
+}  # fmt: skip
+COMPARISONS = frozenset({"eq", "lt", "le"})
+
+
+@dataclass(frozen=True)
+class Step:
+    """One operation on the results of earlier steps.
+
+    `operator` is a key of OPERATORS, or "cast", "bitcast", "operand" (whose `value` is the
+    operand's position) or "literal".
+    """
+
+    operator: str
+    dtype: DType
+    args: tuple[int, ...] = ()
+    value: Scalar = 0
+
+
+@dataclass(frozen=True)
+class Formula:
+    """A straight-line program whose last step is its result."""
+
+    steps: tuple[Step, ...]
+
+    @staticmethod
+    def operand(position: int, dtype: DType) -> Formula:
+        return Formula((Step("operand", dtype, value=position),))
+
+    @staticmethod
+    def literal(value: Scalar, dtype: DType) -> Formula:
+        return Formula((Step("literal", dtype, value=np.asarray(value).astype(dtype).item()),))
+
+    @staticmethod
+    def apply(operator: str, *args: Formula, dtype: DType | None = None) -> Formula:
+        """`operator` on the results of `args`. Only the two casts need a `dtype`."""
+        if dtype is None:
+            dtype = BOOL if operator in COMPARISONS else args[-1].dtype
+        operands = [Step("operand", arg.dtype, value=n) for n, arg in enumerate(args)]
+        call = Step(operator, dtype, tuple(range(len(args))))
+        return Formula((*operands, call)).substitute(args)
+
+    @property
+    def dtype(self) -> DType:
+        return self.steps[-1].dtype
+
+    @property
+    def is_identity(self) -> bool:
+        return self.steps[-1].operator == "operand"
+
+    def substitute(self, operands: Sequence[Formula]) -> Formula:
+        """This formula with each operand replaced by a formula. Repeated steps are shared."""
+        steps: list[Step] = []
+        # The key holds the value's text because 0.0 == -0.0.
+        known: dict[tuple[Step, str], int] = {}
+
+        def append(formula: Formula, inline: bool) -> int:
+            places: list[int] = []
+            for step in formula.steps:
+                if inline and step.operator == "operand":
+                    places.append(append(operands[int(step.value)], inline=False))
+                    continue
+                step = replace(step, args=tuple(places[arg] for arg in step.args))
+                places.append(known.setdefault((step, repr(step.value)), len(steps)))
+                if places[-1] == len(steps):
+                    steps.append(step)
+            return places[-1]
+
+        return Formula(tuple(steps[: append(self, inline=True) + 1]))
+
+    def evaluate(self, operands: Sequence[Array]) -> Array:
+        results: list[Array] = []
+        with np.errstate(all="ignore"):
+            for step in self.steps:
+                args = [results[arg] for arg in step.args]
+                if step.operator == "operand":
+                    result = operands[int(step.value)]
+                elif step.operator == "literal":
+                    result = np.asarray(step.value, step.dtype)
+                elif step.operator == "cast":
+                    result = args[0]
+                elif step.operator == "bitcast":
+                    result = args[0].view(step.dtype)
+                else:
+                    result = OPERATORS[step.operator](*args)
+                results.append(np.asarray(result).astype(step.dtype, copy=False))
+        return results[-1]

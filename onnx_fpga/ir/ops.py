@@ -1,0 +1,319 @@
+"""The primitives that every ONNX op is written in. `View` has a module of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from onnx_fpga.ir.formula import Formula
+from onnx_fpga.ir.op import Op
+from onnx_fpga.ir.shape import Shape
+from onnx_fpga.ir.types import Array, DType, working_type
+
+Combiner: TypeAlias = Literal["add", "mul", "min", "max"]
+_UFUNCS: dict[Combiner, np.ufunc] = {
+    "add": np.add,
+    "mul": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+
+
+def _formula_type(formula: Formula, operands: Sequence[DType]) -> DType:
+    for step in formula.steps:
+        if step.operator == "operand" and operands[int(step.value)] != step.dtype:
+            raise TypeError(f"it takes {step.dtype}, not {operands[int(step.value)]}")
+    return formula.dtype
+
+
+def _require_integer(indices: DType) -> None:
+    if indices.kind not in "iu":
+        raise TypeError(f"its indices are {indices}, not integers")
+
+
+@dataclass(frozen=True)
+class Reshape(Op):
+    source: Shape
+    result: Shape
+
+    @property
+    def input_shapes(self) -> tuple[Shape, ...]:
+        return (self.source,)
+
+    @property
+    def shape(self) -> Shape:
+        return self.result
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return inputs[0].reshape(self.result)
+
+
+@dataclass(frozen=True)
+class Transpose(Op):
+    source: Shape
+    order: tuple[int, ...]
+
+    @property
+    def input_shapes(self) -> tuple[Shape, ...]:
+        return (self.source,)
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(self.source[axis] for axis in self.order)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return inputs[0].transpose(self.order)
+
+
+@dataclass(frozen=True)
+class Map(Op):
+    """A formula applied to every element. The operands have one rank, and broadcast."""
+
+    formula: Formula
+    operands: tuple[Shape, ...]
+
+    @property
+    def input_shapes(self) -> tuple[Shape, ...]:
+        return self.operands
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(max(dims) for dims in zip(*self.operands))
+
+    def result_type(self, inputs: Sequence[DType]) -> DType:
+        return _formula_type(self.formula, inputs)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.broadcast_to(self.formula.evaluate(inputs), self.shape)
+
+
+@dataclass(frozen=True)
+class Reduce(Op):
+    """Combines the elements along `axes`, which stay as dimensions of 1, then applies
+    `epilogue` to each result."""
+
+    combiner: Combiner
+    source: Shape
+    axes: tuple[int, ...]
+    epilogue: Formula | None = None
+
+    @property
+    def input_shapes(self) -> tuple[Shape, ...]:
+        return (self.source,)
+
+    @property
+    def shape(self) -> Shape:
+        return Shape(1 if axis in self.axes else size for axis, size in enumerate(self.source))
+
+    def result_type(self, inputs: Sequence[DType]) -> DType:
+        return _formula_type(self.epilogue, inputs) if self.epilogue else inputs[0]
+
+    def evaluate(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        total = _UFUNCS[self.combiner].reduce(x, self.axes, working_type(x.dtype), keepdims=True)
+        result = np.asarray(total).astype(x.dtype)
+        return self.epilogue.evaluate([result]) if self.epilogue else result
+
+
+@dataclass(frozen=True)
+class Scan(Op):
+    """The running total along the middle axis of [outer, length, inner]."""
+
+    combiner: Combiner
+    source: Shape
+
+    @property
+    def input_shapes(self) -> tuple[Shape, ...]:
+        return (self.source,)
+
+    @property
+    def shape(self) -> Shape:
+        return self.source
+
+    def evaluate(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        return _UFUNCS[self.combiner].accumulate(x, 1, working_type(x.dtype)).astype(x.dtype)
+
+
+@dataclass(frozen=True)
+class MatMul(Op):
+    """[batch, rows, groups, depth] times [batch, groups, depth, columns], summed in `dtype`,
+    gives [batch, rows, groups, columns].
+
+    Further inputs hold a value per group and column: first the bias, if there is one, then the
+    `parameters` operands that `epilogue` takes after the sum.
+    """
+
+    batch: int
+    rows: int
+    groups: int
+    depth: int
+    columns: int
+    dtype: DType
+    has_bias: bool = False
+    epilogue: Formula | None = None
+    parameters: int = 0
+
+    @property
+    def input_shapes(self) -> tuple[Shape, ...]:
+        return (
+            Shape((self.batch, self.rows, self.groups, self.depth)),
+            Shape((self.batch, self.groups, self.depth, self.columns)),
+            *[Shape((self.groups, self.columns))] * (self.has_bias + self.parameters),
+        )
+
+    @property
+    def shape(self) -> Shape:
+        return Shape((self.batch, self.rows, self.groups, self.columns))
+
+    @property
+    def multiply_adds(self) -> int:
+        return self.shape.size * self.depth
+
+    def result_type(self, inputs: Sequence[DType]) -> DType:
+        # Narrow integers may be summed in a wider type. Floats keep theirs.
+        summed = inputs[: 2 + self.has_bias]
+        if any(t != self.dtype and not {t.kind, self.dtype.kind} <= {"i", "u"} for t in summed):
+            raise TypeError(f"it cannot sum {', '.join(map(str, summed))} in {self.dtype}")
+        if self.epilogue:
+            return _formula_type(self.epilogue, [self.dtype, *inputs[len(summed) :]])
+        return self.dtype
+
+    def evaluate(self, *inputs: Array) -> Array:
+        left, right = (x.astype(working_type(self.dtype), copy=False) for x in inputs[:2])
+        total = (left.transpose(0, 2, 1, 3) @ right).transpose(0, 2, 1, 3)
+        result: Array = (total + inputs[2] if self.has_bias else total).astype(self.dtype)
+        if self.epilogue:
+            return self.epilogue.evaluate([result, *inputs[2 + self.has_bias :]])
+        return result
+
+
+@dataclass(frozen=True)
+class Concat(Op):
+    """Joins inputs of [outer, width, inner] along the middle axis."""
+
+    outer: int
+    widths: tuple[int, ...]
+    inner: int
+
+    @property
+    def input_shapes(self) -> tuple[Shape, ...]:
+        return tuple(Shape((self.outer, width, self.inner)) for width in self.widths)
+
+    @property
+    def shape(self) -> Shape:
+        return Shape((self.outer, sum(self.widths), self.inner))
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.concatenate(inputs, axis=1)
+
+
+@dataclass(frozen=True)
+class Lookup(Op):
+    """Rows of a [batch, entries, width] table at [batch, count] run-time indices.
+
+    Hardware cannot raise an error, so an index outside the table takes the nearest row.
+    """
+
+    table: Shape
+    count: int
+
+    @property
+    def input_shapes(self) -> tuple[Shape, ...]:
+        return self.table, Shape((self.table[0], self.count))
+
+    @property
+    def shape(self) -> Shape:
+        return Shape((self.table[0], self.count, self.table[2]))
+
+    def result_type(self, inputs: Sequence[DType]) -> DType:
+        _require_integer(inputs[1])
+        return inputs[0]
+
+    def evaluate(self, *inputs: Array) -> Array:
+        table, indices = inputs
+        rows = indices.astype(np.int64).clip(0, self.table[1] - 1)
+        return np.take_along_axis(table, rows[:, :, None], axis=1)
+
+
+@dataclass(frozen=True)
+class Scatter(Op):
+    """A [batch, entries, width] table after [batch, count, width] updates, applied in order, at
+    [batch, count] run-time indices. Inputs: table, indices, updates. Indices act as in Lookup."""
+
+    table: Shape
+    count: int
+    combiner: Combiner | None = None
+
+    @property
+    def input_shapes(self) -> tuple[Shape, ...]:
+        batch, _, width = self.table
+        return self.table, Shape((batch, self.count)), Shape((batch, self.count, width))
+
+    @property
+    def shape(self) -> Shape:
+        return self.table
+
+    def result_type(self, inputs: Sequence[DType]) -> DType:
+        _require_integer(inputs[1])
+        return super().result_type([inputs[0], inputs[2]])
+
+    def evaluate(self, *inputs: Array) -> Array:
+        table, indices, updates = inputs[0].copy(), inputs[1].astype(np.int64), inputs[2]
+        places = np.arange(len(table))[:, None], indices.clip(0, self.table[1] - 1)
+        if self.combiner:
+            _UFUNCS[self.combiner].at(table, places, updates)  # type: ignore[arg-type]
+        else:
+            table[places] = updates
+        return table
+
+
+@dataclass(frozen=True)
+class Recurrent(Op):
+    """The state loop of a recurrent layer. Each of its `units` holds `len(updates)` states.
+
+    A step multiplies the vector of every unit's first state by a matrix, which gives each unit
+    `gates` products. Each formula of `updates` then gives a new state from the unit's products,
+    its `drives` inputs for this step, and its old states, numbered in that order. Steps take the
+    `phases` matrices in turn, so that a cell with two dependent products is two steps.
+
+    Inputs: drives [steps, batch, units, drives], matrices [phases, units, units, gates] (the
+    summed axis first) and first states [batch, units, states]. The result is every step's states.
+    """
+
+    steps: int
+    batch: int
+    units: int
+    gates: int
+    drives: int
+    updates: tuple[Formula, ...]
+    phases: int = 1
+
+    @property
+    def input_shapes(self) -> tuple[Shape, ...]:
+        return (
+            Shape((self.steps, self.batch, self.units, self.drives)),
+            Shape((self.phases, self.units, self.units, self.gates)),
+            Shape((self.batch, self.units, len(self.updates))),
+        )
+
+    @property
+    def shape(self) -> Shape:
+        return Shape((self.steps, self.batch, self.units, len(self.updates)))
+
+    @property
+    def multiply_adds(self) -> int:
+        return self.steps * self.batch * self.units**2 * self.gates
+
+    def evaluate(self, *inputs: Array) -> Array:
+        drives, matrices, states = inputs
+        history = []
+        for step in range(self.steps):
+            products = np.tensordot(states[..., 0], matrices[step % self.phases], axes=1)
+            operands = list(np.moveaxis(np.dstack([products, drives[step], states]), -1, 0))
+            states = np.stack([update.evaluate(operands) for update in self.updates], axis=-1)
+            history.append(states)
+        return np.stack(history)
