@@ -135,7 +135,8 @@ class Scan(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         (x,) = inputs
-        return _UFUNCS[self.combiner].accumulate(x, 1, working_type(x.dtype)).astype(x.dtype)
+        totals: Array = _UFUNCS[self.combiner].accumulate(x, 1, working_type(x.dtype))
+        return totals.astype(x.dtype)
 
 
 @dataclass(frozen=True)
@@ -265,7 +266,7 @@ class Scatter(Op):
         table, indices, updates = inputs[0].copy(), inputs[1].astype(np.int64), inputs[2]
         places = np.arange(len(table))[:, None], indices.clip(0, self.table[1] - 1)
         if self.combiner:
-            _UFUNCS[self.combiner].at(table, places, updates)  # type: ignore[arg-type]
+            _UFUNCS[self.combiner].at(table, places, updates)
         else:
             table[places] = updates
         return table
