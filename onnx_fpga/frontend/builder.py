@@ -1,0 +1,116 @@
+"""Collects the primitives of the model being imported, and folds those with constant inputs."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+import numpy as np
+
+from onnx_fpga.errors import InvalidShapeError, UnsupportedError
+from onnx_fpga.frontend import limits
+from onnx_fpga.ir.graph import Node, Origin, Port, Tensor
+from onnx_fpga.ir.op import Op
+from onnx_fpga.ir.types import Array
+
+_CURRENT: ContextVar[Builder] = ContextVar("builder")
+
+
+class NeedsConstant(UnsupportedError):
+    """A value that sets a shape is known only at run time. `inputs` names the graph inputs that
+    it depends on; the import can go on once they are bound as constants."""
+
+    def __init__(self, message: str, inputs: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.inputs = tuple(inputs)
+
+
+class Builder:
+    """The state of one import. `origin`, `opset` and `outputs` describe the node in hand."""
+
+    def __init__(self, inputs: Sequence[Port]) -> None:
+        self.inputs = tuple(inputs)
+        self.nodes: list[Node] = []
+        self.origin = Origin("", "")
+        self.opset = 0
+        self.outputs = 1
+        self.depth = 0
+        self._onnx_nodes = 0
+        self._folded_bytes = 0
+        self._names: Counter[str] = Counter()
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        token = _CURRENT.set(self)
+        try:
+            yield
+        finally:
+            _CURRENT.reset(token)
+
+    @contextmanager
+    def lowering(self, origin: Origin, opset: int, outputs: int) -> Iterator[None]:
+        """Makes an ONNX node the node in hand."""
+        self._onnx_nodes += 1
+        limits.check_nodes(self._onnx_nodes)
+        limits.check_nesting(self.depth)
+        outer = self.origin, self.opset, self.outputs, self.depth
+        self.origin, self.opset, self.outputs, self.depth = origin, opset, outputs, self.depth + 1
+        try:
+            yield
+        finally:
+            self.origin, self.opset, self.outputs, self.depth = outer
+
+    def unique_name(self, wanted: str) -> str:
+        name = wanted
+        while name in self._names:
+            self._names[wanted] += 1
+            name = f"{wanted}_{self._names[wanted]}"
+        self._names[name] = 1
+        return name
+
+    def emit(self, op: Op, inputs: Sequence[Tensor]) -> Tensor:
+        arrays = [tensor.value for tensor in inputs if tensor.value is not None]
+        if op.shape.size == 0:
+            dtype = op.result_type([tensor.dtype for tensor in inputs])
+            return Tensor.constant(np.zeros(op.shape, dtype))
+        if len(arrays) == len(inputs):
+            return Tensor.constant(self._fold(op, arrays))
+        limits.check_shape(op.shape, limits.TENSOR_ELEMENTS, "a tensor")
+        limits.check(len(self.nodes), limits.PRIMITIVES, "the number of primitive operations")
+        self.nodes.append(Node.create(op, inputs, self.origin))
+        return self.nodes[-1].output
+
+    def _fold(self, op: Op, arrays: Sequence[Array]) -> Array:
+        limits.check_constant(op.shape)
+        with np.errstate(all="ignore"):
+            result = op.evaluate(*(x.reshape(s) for x, s in zip(arrays, op.input_shapes)))
+        if not np.may_share_memory(result, arrays[0]):
+            self._folded_bytes += result.nbytes
+            limits.check(self._folded_bytes, limits.FOLDED_BYTES, "the bytes of folded constants")
+        return np.asarray(result)
+
+    def sources(self, tensor: Tensor) -> list[str]:
+        """The graph inputs that a tensor depends on."""
+        needed = {tensor}
+        for node in reversed(self.nodes):
+            if node.output in needed:
+                needed.update(node.inputs)
+        return [port.name for port in self.inputs if port.tensor in needed]
+
+
+def current() -> Builder:
+    return _CURRENT.get()
+
+
+def require(condition: object, problem: str) -> None:
+    """Refuses the node in hand because its shapes do not suit it."""
+    if not condition:
+        raise InvalidShapeError(problem)
+
+
+def require_choice(attribute: str, value: object, choices: Sequence[object]) -> None:
+    if value not in choices:
+        listed = ", ".join(map(repr, choices))
+        raise UnsupportedError(f"{attribute}={value!r} is not supported; use one of {listed}")

@@ -1,0 +1,117 @@
+"""Reads a model, and the tensors in it."""
+
+import os
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import external_data_helper, helper, numpy_helper
+
+from onnx_fpga.errors import ModelError, UnsupportedError
+from onnx_fpga.frontend import limits
+from onnx_fpga.frontend.registry import canonical_domain
+from onnx_fpga.ir.types import Array, DType
+
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
+
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def load_model(source: ModelSource) -> onnx.ModelProto:
+    """The model with its weights in memory. A proto comes back as it is, and must not change."""
+    if isinstance(source, onnx.ModelProto):
+        return _checked(source, "the model")
+    if isinstance(source, bytes):
+        return _parse(source, "the model")
+    if not isinstance(source, str | os.PathLike):
+        raise ModelError(
+            f"a model is a path, bytes or an onnx.ModelProto, not {type(source).__name__}; "
+            "export it to ONNX first"
+        )
+    path = Path(source)
+    try:
+        limits.check(path.stat().st_size, limits.FILE_BYTES, f"the size in bytes of {path}")
+        model = _parse(path.read_bytes(), str(path))
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}; check the path") from None
+    _load_side_files(model, path)
+    return model
+
+
+def _parse(data: bytes, name: str) -> onnx.ModelProto:
+    if not data:
+        raise ModelError(f"{name} is empty; export or download it again")
+    if data.startswith(_LFS_POINTER):
+        raise ModelError(f"{name} is a Git LFS pointer; run `git lfs pull` to fetch the model")
+    try:
+        return _checked(onnx.load_model_from_string(data), name)
+    except DecodeError:
+        raise ModelError(f"{name} is cut short or not ONNX; export or download it again") from None
+
+
+def _checked(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
+    if not model.graph.output or not model.opset_import:
+        raise ModelError(
+            f"{name} has no outputs or no opset, so it is cut short or not ONNX; "
+            "export or download it again"
+        )
+    newest = onnx.defs.onnx_opset_version()
+    for opset in model.opset_import:
+        if canonical_domain(opset.domain) == "" and opset.version > newest:
+            raise UnsupportedError(
+                f"{name} uses opset {opset.version}; export it with opset {newest} or lower"
+            )
+    return model
+
+
+def _load_side_files(model: onnx.ModelProto, path: Path) -> None:
+    for tensor in model.graph.initializer:
+        _check_size(tensor)
+    try:
+        external_data_helper.load_external_data_for_model(model, str(path.parent))
+    except (onnx.checker.ValidationError, OSError, ValueError) as error:
+        raise ModelError(
+            f"cannot read the weights of {path} from their side file, which must be a whole, "
+            f"regular file within the model's folder: {error}"
+        ) from None
+
+
+def _check_size(tensor: onnx.TensorProto) -> None:
+    limits.check_shape(tensor.dims, limits.CONSTANT_ELEMENTS, f"the constant {tensor.name!r}")
+
+
+def element_type(code: int) -> DType:
+    if code not in helper.get_all_tensor_dtypes():
+        raise ModelError(f"{code} is not an ONNX element type; export the model again")
+    return np.dtype(helper.tensor_dtype_to_np_dtype(code))
+
+
+def read_tensor(tensor: onnx.TensorProto) -> Array:
+    _check_size(tensor)
+    if external_data_helper.uses_external_data(tensor):
+        raise ModelError(
+            f"the constant {tensor.name!r} is in a side file; pass the model's path, "
+            "so that the file can be found"
+        )
+    try:
+        return numpy_helper.to_array(tensor)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ModelError(
+            f"the constant {tensor.name!r} is damaged ({error}); export the model again"
+        ) from None
+
+
+def read_sparse_tensor(sparse: onnx.SparseTensorProto) -> Array:
+    name = f"the constant {sparse.values.name!r}"
+    limits.check_shape(sparse.dims, limits.CONSTANT_ELEMENTS, name)
+    values, indices = read_tensor(sparse.values), read_tensor(sparse.indices)
+    dense = np.zeros(tuple(sparse.dims), values.dtype)
+    try:
+        dense.put(
+            np.ravel_multi_index(indices.T, dense.shape) if indices.ndim > 1 else indices, values
+        )
+    except (IndexError, TypeError, ValueError) as error:
+        raise ModelError(f"{name} is damaged ({error}); export the model again") from None
+    return dense

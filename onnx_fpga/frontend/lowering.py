@@ -1,0 +1,229 @@
+"""Walks ONNX graphs and functions, and turns each node into primitives."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import onnx
+from onnx import helper, numpy_helper
+
+from onnx_fpga.errors import Error, ModelError, UnsupportedError
+from onnx_fpga.frontend import schemas
+from onnx_fpga.frontend.builder import current
+from onnx_fpga.frontend.loading import read_sparse_tensor, read_tensor
+from onnx_fpga.frontend.registry import BUILT_IN_OPS, USER_OPS, canonical_domain
+from onnx_fpga.frontend.structure import (
+    Functions,
+    called_function,
+    label,
+    needed_in_order,
+    subgraphs,
+)
+from onnx_fpga.frontend.value import Value
+from onnx_fpga.ir.graph import Origin
+
+_signature = functools.cache(inspect.signature)
+
+
+class MissingOp(UnsupportedError):
+    """An op with run-time inputs has no lowering."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the nodes of one graph or function can see."""
+
+    opsets: Mapping[str, int]
+    functions: Functions = field(default_factory=dict)
+    values: ChainMap[str, Value] = field(default_factory=ChainMap)
+    # The attributes of the call, inside a function.
+    attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
+    # Whether these nodes spell out a standard op. They are then not layers of their own.
+    is_standard_body: bool = False
+
+    def value(self, name: str) -> Value:
+        if name not in self.values:
+            raise ModelError(f"nothing in the model makes the tensor {name!r}; check the name")
+        return self.values[name]
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute. Calling it lowers its nodes once more."""
+
+    graph: onnx.GraphProto
+    scope: Scope
+
+    def __call__(self, *inputs: Value) -> list[Value]:
+        bound = dict(zip((info.name for info in self.graph.input), inputs, strict=True))
+        return lower_graph(self.graph, self.scope, bound, [o.name for o in self.graph.output])
+
+
+def opset_versions(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {canonical_domain(opset.domain): opset.version for opset in proto.opset_import}
+
+
+def lower_graph(
+    graph: onnx.GraphProto, outer: Scope, inputs: Mapping[str, Value], outputs: Sequence[str]
+) -> list[Value]:
+    values = {tensor.name: Value.of(read_tensor(tensor)) for tensor in graph.initializer}
+    values |= {s.values.name: Value.of(read_sparse_tensor(s)) for s in graph.sparse_initializer}
+    scope = replace(outer, values=outer.values.new_child({**values, **inputs}))
+    return _lower_nodes(graph.node, scope, outputs)
+
+
+def _lower_nodes(
+    nodes: Sequence[onnx.NodeProto], scope: Scope, outputs: Sequence[str]
+) -> list[Value]:
+    builder = current()
+    for node in needed_in_order(nodes, outputs):
+        origin = builder.origin
+        if not scope.is_standard_body:
+            path = f"{origin.layer}/{label(node)}" if origin.layer else label(node)
+            origin = Origin(builder.unique_name(path), node.op_type)
+        with _blaming(origin):
+            inputs = [scope.value(name) if name else None for name in node.input]
+            results = _lower_node(_with_call_attributes(node, scope), inputs, scope, origin)
+            if any(node.output[len(results) :]):
+                raise UnsupportedError(f"only its first {len(results)} outputs are supported")
+        scope.values.update((name, value) for name, value in zip(node.output, results) if name)
+    return [scope.value(name) for name in outputs]
+
+
+@contextmanager
+def _blaming(origin: Origin) -> Iterator[None]:
+    """Puts the innermost node at the head of an error's message."""
+    try:
+        yield
+    except Error as error:
+        if not str(error).startswith("node "):
+            error.args = (f"{origin}: {error}",)
+        raise
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        # What ONNX's own checks let through, such as a list of the wrong length, ends up here.
+        raise ModelError(f"{origin}: its inputs or attributes do not suit it: {error}") from error
+
+
+def _with_call_attributes(node: onnx.NodeProto, scope: Scope) -> onnx.NodeProto:
+    if not any(attribute.ref_attr_name for attribute in node.attribute):
+        return node
+    bound = onnx.NodeProto()
+    bound.CopyFrom(node)
+    del bound.attribute[:]
+    for attribute in node.attribute:
+        reference = attribute.ref_attr_name
+        if (source := scope.attributes.get(reference) if reference else attribute) is not None:
+            bound.attribute.append(source)
+            bound.attribute[-1].name = attribute.name
+    return bound
+
+
+def _lower_node(
+    node: onnx.NodeProto,
+    inputs: Sequence[Value | None],
+    scope: Scope,
+    origin: Origin,
+    replaceable: bool = True,
+) -> list[Value]:
+    key = canonical_domain(node.domain), node.op_type
+    opset = scope.opsets.get(key[0], 0)
+    with current().lowering(origin, opset, len(node.output)):
+        if replaceable and key in USER_OPS:
+            return _call(USER_OPS[key], node, inputs, scope)
+        if (function := called_function(node, scope.functions)) is not None:
+            return _expand(function, node, inputs, scope)
+        schema = schemas.find_schema(node, scope.opsets)
+        # Nodes with subgraphs are checked as their subgraphs are lowered.
+        if schema and not scope.is_standard_body and not any(subgraphs(node)):
+            schemas.check_node(schema, node, inputs)
+        if key in BUILT_IN_OPS:
+            return _call(BUILT_IN_OPS[key], node, inputs, scope)
+        if schema and schemas.has_body(schema):
+            body = schemas.function_body(schema, opset, node, inputs)
+            return _expand(body, node, inputs, replace(scope, is_standard_body=True))
+        is_constant = all(value is None or value.constant is not None for value in inputs)
+        if schema and is_constant and node.op_type not in schemas.RANDOM_OPS:
+            return schemas.fold_with_reference(schema, opset, node, inputs)
+        raise MissingOp(node.op_type)
+
+
+def _decode(attribute: Any, scope: Scope) -> Any:
+    match attribute:
+        case list():
+            return [_decode(item, scope) for item in attribute]
+        case bytes():
+            return attribute.decode()
+        case onnx.TensorProto():
+            return Value.of(read_tensor(attribute))
+        case onnx.SparseTensorProto():
+            return Value.of(read_sparse_tensor(attribute))
+        case onnx.GraphProto():
+            return Subgraph(attribute, scope)
+    return attribute
+
+
+def _call(
+    function: Callable[..., Any], node: onnx.NodeProto, inputs: Sequence[Value | None], scope: Scope
+) -> list[Value]:
+    attributes = {a.name: _decode(helper.get_attribute_value(a), scope) for a in node.attribute}
+    inputs = list(inputs)
+    while inputs and inputs[-1] is None:
+        inputs.pop()
+    try:
+        _signature(function).bind(*inputs, **attributes)
+    except TypeError as error:
+        raise UnsupportedError(f"its inputs or attributes are not supported: {error}") from None
+    returned = function(*inputs, **attributes)
+    results = list(returned) if isinstance(returned, tuple | list) else [returned]
+    if not all(isinstance(result, Value) for result in results):
+        raise UnsupportedError(f"{function.__name__} must return a Value, or a list of them")
+    return results
+
+
+def _expand(
+    function: onnx.FunctionProto, node: onnx.NodeProto, inputs: Sequence[Value | None], outer: Scope
+) -> list[Value]:
+    bound = {name: value for name, value in zip(function.input, inputs) if value is not None}
+    scope = replace(
+        outer,
+        opsets={**outer.opsets, **opset_versions(function)},
+        values=ChainMap(bound),
+        attributes={a.name: a for a in (*function.attribute_proto, *node.attribute)},
+    )
+    omitted = set(function.input) - bound.keys()
+    nodes = [_without_inputs(inner, omitted) for inner in function.node]
+    wanted = [inner for inner, name in zip(function.output, node.output) if name]
+    results = iter(_lower_nodes(nodes, scope, wanted))
+    # Nothing can read the stand-in for an output that the node leaves unnamed.
+    return [next(results) if name else Value.of(0) for name in node.output[: len(function.output)]]
+
+
+def _without_inputs(node: onnx.NodeProto, omitted: set[str]) -> onnx.NodeProto:
+    if omitted.isdisjoint(node.input):
+        return node
+    copy = onnx.NodeProto()
+    copy.CopyFrom(node)
+    copy.input[:] = ["" if name in omitted else name for name in node.input]
+    return copy
+
+
+def call_op(op_type: str, *inputs: Value | None, outputs: int = 1, **attributes: Any) -> Any:
+    """Applies a standard ONNX op, as the newest opset defines it, inside an op's function.
+
+    Gives a `Value`, or a list of them if `outputs` is more than 1. It uses the built-in lowering,
+    so a replacement can hand the cases that it does not want to the op that it replaces.
+    """
+    for name, attribute in attributes.items():
+        if isinstance(attribute, Value):
+            attributes[name] = numpy_helper.from_array(attribute.require_constant(name))
+    names = ["" if value is None else f"input{n}" for n, value in enumerate(inputs)]
+    node = helper.make_node(op_type, names, [f"output{n}" for n in range(outputs)], **attributes)
+    scope = Scope({"": onnx.defs.onnx_opset_version()})
+    results = _lower_node(node, inputs, scope, current().origin, replaceable=False)
+    return results[0] if outputs == 1 else results[:outputs]

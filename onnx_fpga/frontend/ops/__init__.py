@@ -1,0 +1,31 @@
+"""One function per ONNX op, by family. Importing a module registers its ops.
+
+A function takes the node's inputs by position and its attributes by keyword. A parameter that can
+be given either way was an attribute in older opsets.
+"""
+
+from onnx_fpga.frontend.ops import (
+    activations,
+    constants,
+    convolution,
+    elementwise,
+    indexing,
+    linear,
+    movement,
+    normalisation,
+    pooling,
+    reductions,
+)
+
+__all__ = [
+    "activations",
+    "constants",
+    "convolution",
+    "elementwise",
+    "indexing",
+    "linear",
+    "movement",
+    "normalisation",
+    "pooling",
+    "reductions",
+]

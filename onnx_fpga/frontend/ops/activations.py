@@ -1,0 +1,86 @@
+"""Activations. Those that are not here are expanded from ONNX's function bodies."""
+
+import math
+
+from onnx_fpga.errors import UnsupportedError
+from onnx_fpga.frontend.builder import current, require_choice
+from onnx_fpga.frontend.registry import built_in
+from onnx_fpga.frontend.tensors import full
+from onnx_fpga.frontend.value import Value, apply, clamp, integer, where, widened
+from onnx_fpga.ir.types import BOOL
+
+
+@built_in("Relu")
+def relu(x: Value) -> Value:
+    return apply("max", x, 0)
+
+
+@built_in("LeakyRelu")
+def leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
+    return where(x < 0, x * alpha, x)
+
+
+@built_in("PRelu")
+def prelu(x: Value, slope: Value) -> Value:
+    return where(x < 0, x * slope, x)
+
+
+@built_in("Clip")
+def clip(x: Value, min: Value | float | None = None, max: Value | float | None = None) -> Value:
+    x = x if min is None else apply("max", x, min)
+    return x if max is None else apply("min", x, max)
+
+
+@built_in("Sigmoid")
+@widened
+def sigmoid(x: Value) -> Value:
+    return 1 / (1 + apply("exp", -x))
+
+
+@built_in("HardSigmoid")
+@widened
+def hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return clamp(x * alpha + beta, 0, 1)
+
+
+@built_in("Elu")
+@widened
+def elu(x: Value, *, alpha: float = 1.0) -> Value:
+    return where(x < 0, apply("expm1", x) * alpha, x)
+
+
+@built_in("Softplus")
+@widened
+def softplus(x: Value) -> Value:
+    # In this form the exponential cannot overflow.
+    return relu(x) + apply("log1p", apply("exp", -abs(x)))
+
+
+@built_in("Gelu")
+@widened
+def gelu(x: Value, *, approximate: str = "none") -> Value:
+    require_choice("approximate", approximate, ["none", "tanh"])
+    if approximate == "tanh":
+        scale = math.sqrt(2 / math.pi)
+        curve = apply("tanh", x * (x * x * (0.044715 * scale) + scale))
+    else:
+        curve = apply("erf", x * math.sqrt(0.5))
+    return x * (curve * 0.5 + 0.5)
+
+
+@built_in("Dropout")
+def dropout(
+    x: Value,
+    ratio: Value | float | None = None,
+    training_mode: Value | int = 0,
+    *,
+    seed: int = 0,
+    is_test: int = 1,
+) -> tuple[Value, Value]:
+    if integer(training_mode, "training_mode") or not is_test:
+        rate = ratio.require_constant("ratio").item() if isinstance(ratio, Value) else ratio
+        if rate != 0:
+            raise UnsupportedError("in training mode it is random; export the model for inference")
+    if current().outputs == 1:
+        return x, x
+    return x, full(x.shape, 1, BOOL if current().opset >= 10 else x.dtype)

@@ -1,0 +1,179 @@
+"""Arithmetic, comparison, logic and casts."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+from onnx import defs, helper
+
+from onnx_fpga.frontend import schemas
+from onnx_fpga.frontend.builder import current, require, require_choice
+from onnx_fpga.frontend.loading import element_type
+from onnx_fpga.frontend.registry import built_in
+from onnx_fpga.frontend.tensors import broadcast_to
+from onnx_fpga.frontend.value import Value, apply, broadcast_shape, equal, is_nan, where, widened
+from onnx_fpga.ir.types import FLOAT64, STREAM_TYPES
+
+_FLOAT_FUNCTIONS = (
+    "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Sin Sinh Sqrt "
+    "Tan Tanh"
+)
+_UNARY = {"Abs": "abs", "Neg": "neg", "Not": "not", "BitwiseNot": "not"}
+_BINARY = {
+    "Add": "add", "Sub": "sub", "Mul": "mul", "Equal": "eq", "Less": "lt", "LessOrEqual": "le",
+    "And": "and", "Or": "or", "Xor": "xor",
+    "BitwiseAnd": "and", "BitwiseOr": "or", "BitwiseXor": "xor",
+}  # fmt: skip
+_VARIADIC = {"Min": "min", "Max": "max", "Sum": "add"}
+# Up to here, multiplying is cheaper than the logarithm and exponential inside `pow`.
+_LARGEST_MULTIPLIED_POWER = 16
+
+
+def float_function(operator: str, x: Value) -> Value:
+    """An operator that exists only for floats. Integers pass through float64."""
+    if x.dtype.kind in "iu":
+        return apply(operator, x.cast(FLOAT64)).cast(x.dtype)
+    return apply(operator, x)
+
+
+def _fold(operator: str, *inputs: Value) -> Value:
+    return functools.reduce(functools.partial(apply, operator), inputs)
+
+
+def _register(operators: dict[str, str], function: Callable[..., Value]) -> None:
+    def lowering(operator: str) -> Callable[..., Value]:
+        return lambda *inputs: function(operator, *inputs)
+
+    for op_type, operator in operators.items():
+        built_in(op_type)(lowering(operator))
+
+
+_register({name: name.lower() for name in _FLOAT_FUNCTIONS.split()}, float_function)
+_register({"Round": "rint"}, float_function)
+_register(_UNARY | _BINARY, apply)
+_register(_VARIADIC, _fold)
+
+
+@built_in("Greater")
+def greater(a: Value, b: Value) -> Value:
+    return a > b
+
+
+@built_in("GreaterOrEqual")
+def greater_or_equal(a: Value, b: Value) -> Value:
+    return a >= b
+
+
+@built_in("Where")
+def where_op(condition: Value, x: Value, y: Value) -> Value:
+    if condition.constant is not None and condition.shape.size == 1:
+        shape = broadcast_shape(condition.shape, x.shape, y.shape)
+        return broadcast_to(x if condition.constant.item() else y, shape)
+    return where(condition, x, y)
+
+
+@built_in("Mean")
+@widened
+def mean(*inputs: Value) -> Value:
+    return _fold("add", *inputs) * (1 / len(inputs))
+
+
+@built_in("Div")
+def div(a: Value, b: Value) -> Value:
+    # Only a power of two has an exact reciprocal, and a Floor or Round may follow.
+    if b.constant is not None and b.dtype.kind == "f":
+        inverse = 1 / b
+        mantissas = np.frexp([b.constant, inverse.require_constant("divisor")])[0]
+        if np.all(abs(mantissas) == 0.5):
+            return a * inverse
+    return a / b
+
+
+@built_in("Reciprocal")
+def reciprocal(x: Value) -> Value:
+    return 1 / x
+
+
+@built_in("Mod")
+def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
+    remainder = apply("rem", a, b)
+    if fmod or a.dtype.kind == "u":
+        return remainder
+    wrong_sign = ((remainder < 0) & (b > 0)) | ((remainder > 0) & (b < 0))
+    return where(wrong_sign, remainder + b, remainder)
+
+
+def _multiplied_power(x: Value, exponent: int) -> Value:
+    if exponent == 1:
+        return x
+    root = _multiplied_power(x, exponent // 2)
+    return root * root * x if exponent % 2 else root * root
+
+
+@built_in("Pow")
+@widened
+def power(x: Value, y: Value | float) -> Value:
+    y = y if isinstance(y, Value) else Value.of(y, x.dtype)
+    if y.constant is not None and y.shape.size == 1 and y.rank <= x.rank:
+        exponent = float(y.constant.item())
+        if exponent.is_integer() and 1 <= exponent <= _LARGEST_MULTIPLIED_POWER:
+            return _multiplied_power(x, int(exponent))
+        if exponent == 0.5:
+            return float_function("sqrt", x)
+    if x.dtype.kind not in "iu":
+        return apply("pow", x, y.cast(x.dtype))
+    result = apply("pow", x.cast(FLOAT64), y.cast(FLOAT64))
+    # A device's `pow` may fall just short of a whole number, which the cast would cut down.
+    nearest = apply("rint", result)
+    return where(abs(result - nearest) <= abs(result) * 1e-14, nearest, result).cast(x.dtype)
+
+
+@built_in("Sign")
+def sign(x: Value) -> Value:
+    return where(x > 0, 1, x if x.dtype.kind == "u" else where(x < 0, -1, x))
+
+
+@built_in("IsNaN")
+def is_nan_op(x: Value) -> Value:
+    return is_nan(x)
+
+
+@built_in("IsInf")
+def is_inf(x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Value:
+    if detect_negative and detect_positive:
+        return equal(abs(x), np.inf)
+    return equal(x, np.inf if detect_positive else -np.inf if detect_negative else np.nan)
+
+
+@built_in("BitShift")
+def bit_shift(x: Value, y: Value, *, direction: str) -> Value:
+    require_choice("direction", direction, ["LEFT", "RIGHT"])
+    # OpenCL takes the count modulo the width, where ONNX shifts every bit out.
+    last = 8 * x.dtype.itemsize - 1
+    in_range = (y >= 0) & (y <= last)
+    shifted = apply("shl" if direction == "LEFT" else "shr", x, where(in_range, y, last))
+    return shifted if direction == "RIGHT" and x.dtype.kind == "i" else where(in_range, shifted, 0)
+
+
+@built_in("Cast")
+def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    dtype = element_type(to)
+    if x.constant is None or (dtype in STREAM_TYPES and x.dtype.kind != "O"):
+        return x.cast(dtype)
+    # Saturation and rounding concern only types that exist here as constants.
+    node = helper.make_node("Cast", ["x"], ["y"], to=to, saturate=saturate, round_mode=round_mode)
+    opset = max(current().opset, defs.get_schema("Cast").since_version)
+    return schemas.fold_with_reference(defs.get_schema("Cast"), opset, node, [x])[0]
+
+
+@built_in("CastLike")
+def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
+    to = helper.np_dtype_to_tensor_dtype(like.dtype)
+    return cast(x, to=to, saturate=saturate, round_mode=round_mode)
+
+
+@built_in("BitCast")
+def bit_cast(x: Value, *, to: int) -> Value:
+    dtype = element_type(to)
+    require(dtype.itemsize == x.dtype.itemsize, f"{x.dtype} and {dtype} differ in width")
+    return x if dtype == x.dtype else apply("bitcast", x, dtype=dtype)

@@ -1,0 +1,214 @@
+"""Reads and writes at indices. Constant indices become views, and others lookups."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnx_fpga.frontend import limits, tensors
+from onnx_fpga.frontend.builder import require, require_choice
+from onnx_fpga.frontend.registry import built_in
+from onnx_fpga.frontend.tensors import checked_axis, iota, move_axis, resized
+from onnx_fpga.frontend.value import Value, apply, emit, equal, integer, where
+from onnx_fpga.ir.ops import Combiner, Scatter
+from onnx_fpga.ir.shape import Shape
+from onnx_fpga.ir.types import INT64, Array
+
+_COMBINERS: dict[str, Combiner | None] = {
+    "none": None, "add": "add", "mul": "mul", "min": "min", "max": "max",
+}  # fmt: skip
+
+
+def _wrapped(indices: Value, size: int | Array) -> Value:
+    """Indices that count from the end, made to count from the start."""
+    if indices.constant is not None:
+        inside = (indices.constant >= -size) & (indices.constant < size)
+        require(np.all(inside), f"an index is outside an axis of size {size}")
+    return where(indices < 0, indices + size, indices)
+
+
+def _row_numbers(indices: Value, shape: Sequence[int]) -> Value:
+    """Coordinates in `shape`, listed along the last axis, as row-major positions."""
+    steps = _wrapped(indices, np.array(shape))
+    steps = steps * np.array(Shape(shape).strides) if len(shape) > 1 else steps
+    return tensors.reduce("add", steps, [indices.rank - 1])
+
+
+def _read_rows(table: Value, indices: Value) -> Value:
+    """As `tensors.lookup`, but a view where one list of constant indices serves every batch."""
+    rows = indices.constant
+    if rows is not None and table.constant is None and rows.size and np.all(rows == rows[0]):
+        return tensors.take(table, 1, rows[0])
+    return tensors.lookup(table, indices)
+
+
+@built_in("Gather")
+def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
+    axis = checked_axis(axis, x.rank)
+    rows = _wrapped(indices, x.shape[axis]).reshape(indices.shape.size)
+    shape = resized(x.shape, axis, *indices.shape)
+    if rows.constant is not None:
+        return tensors.take(x, axis, rows.constant).reshape(*shape)
+    outer, size, inner = tensors.around(x.shape, axis)
+    if x.constant is not None:
+        # One wide row per index, so that the indices are read once.
+        table = move_axis(x.reshape(outer, size, inner), 1, 0).reshape(1, size, -1)
+        found = tensors.lookup(table, rows.reshape(1, -1)).reshape(-1, outer, inner)
+        return (move_axis(found, 1, 0) if outer > 1 else found).reshape(*shape)
+    found = tensors.lookup(x.reshape(outer, size, inner), tensors.insert_axis(rows, 0, outer))
+    return found.reshape(*shape)
+
+
+def _require_within(indices: Value, x: Value, axis: int) -> None:
+    fits = all(n == axis or i <= size for n, (i, size) in enumerate(zip(indices.shape, x.shape)))
+    require(fits and indices.rank == x.rank, f"its indices {indices.shape} exceed {x.shape}")
+
+
+@built_in("GatherElements")
+def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
+    axis = checked_axis(axis, x.rank)
+    _require_within(indices, x, axis)
+    x = tensors.select(x, {n: range(size) for n, size in enumerate(indices.shape) if n != axis})
+    return tensors.take_along(x, _wrapped(indices, x.shape[axis]), axis)
+
+
+@built_in("GatherND")
+def gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    end = batch_dims + indices.shape[-1]
+    require(
+        end <= x.rank and indices.shape[:batch_dims] == x.shape[:batch_dims],
+        f"its indices {indices.shape} do not suit {x.shape}",
+    )
+    batch, indexed = Shape(x.shape[:batch_dims]).size, Shape(x.shape[batch_dims:end])
+    rows = _row_numbers(indices, indexed).reshape(batch, -1)
+    found = _read_rows(x.reshape(batch, indexed.size, -1), rows)
+    return found.reshape(*indices.shape[:-1], *x.shape[end:])
+
+
+@built_in("Compress")
+def compress(x: Value, condition: Value, *, axis: int | None = None) -> Value:
+    kept = Value.of(np.flatnonzero(condition.require_constant("condition")))
+    return gather(x.reshape(-1), kept) if axis is None else gather(x, kept, axis=axis)
+
+
+def _overwrite(x: Value, updates: Value, axis: int, rows: Array) -> Value:
+    """`x` with the constant positions `rows` along an axis replaced."""
+    size, first = x.shape[axis], int(rows[0])
+    if np.array_equal(rows, first + np.arange(len(rows))):
+        head = tensors.select(x, {axis: range(first)})
+        tail = tensors.select(x, {axis: range(first + len(rows), size)})
+        return tensors.concat([head, updates, tail], axis)
+    sources = tensors.positions(size)
+    sources[rows] = size + np.arange(len(rows))
+    return tensors.take(tensors.concat([x, updates], axis), axis, sources)
+
+
+def scatter_rows(table: Value, indices: Value, updates: Value, reduction: str = "none") -> Value:
+    """A [batch, entries, width] table after [batch, count, width] updates."""
+    require_choice("reduction", reduction, list(_COMBINERS))
+    if updates.shape.size == 0:
+        return table
+    rows = indices.constant
+    if rows is not None and reduction == "none" and np.all(rows == rows[0]):
+        return _overwrite(table, updates, 1, rows[0])
+    op = Scatter(table.shape, indices.shape[1], _COMBINERS[reduction])
+    return emit(op, table, indices, updates)
+
+
+@built_in("Scatter")
+@built_in("ScatterElements")
+def scatter_elements(
+    x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
+) -> Value:
+    axis = checked_axis(axis, x.rank)
+    _require_within(indices, x, axis)
+    require(indices.shape == updates.shape, f"its updates {updates.shape} are not {indices.shape}")
+    if updates.shape.size == 0:
+        return x
+    indices = _wrapped(indices, x.shape[axis])
+    if resized(indices.shape, axis) != resized(x.shape, axis):
+        places = indices * x.shape.strides[axis]
+        for other, stride in enumerate(x.shape.strides):
+            if other != axis:
+                places = places + iota(indices.shape, other, indices.dtype) * stride
+        flat = x.reshape(1, -1, 1), places.reshape(1, -1), updates.reshape(1, -1, 1)
+        return scatter_rows(*flat, reduction).reshape(*x.shape)
+    table, indices, updates = (move_axis(value, axis, -1) for value in (x, indices, updates))
+    size, count = table.shape[-1], indices.shape[-1]
+    rows = table.reshape(-1, size, 1), indices.reshape(-1, count), updates.reshape(-1, count, 1)
+    return move_axis(scatter_rows(*rows, reduction).reshape(*table.shape), -1, axis)
+
+
+def _slice_assignment(rows: Array, indexed: Shape) -> tuple[int, Array] | None:
+    """The axis and the positions along it, if `rows` cover every other axis whole and in order."""
+    for axis in range(len(indexed)):
+        outer, size, inner = tensors.around(indexed, axis)
+        if rows.size % (outer * inner) == 0:
+            grid = rows.reshape(outer, -1, inner)
+            chosen = grid[0, :, 0] // inner % size
+            starts = np.arange(outer)[:, None] * size + chosen
+            if np.array_equal(grid, starts[..., None] * inner + np.arange(inner)):
+                return axis, chosen
+    return None
+
+
+@built_in("ScatterND")
+def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Value:
+    depth = indices.shape[-1]
+    require(
+        depth <= x.rank and updates.shape == (*indices.shape[:-1], *x.shape[depth:]),
+        f"its indices {indices.shape} and updates {updates.shape} do not suit {x.shape}",
+    )
+    if updates.shape.size == 0:
+        return x
+    indexed = Shape(x.shape[:depth])
+    rows = _row_numbers(indices, indexed).reshape(1, -1)
+    plain = reduction == "none"
+    if plain and rows.constant is not None and (found := _slice_assignment(rows.constant, indexed)):
+        axis, chosen = found
+        return _overwrite(x, updates.reshape(*resized(x.shape, axis, len(chosen))), axis, chosen)
+    table, updates = x.reshape(1, indexed.size, -1), updates.reshape(*rows.shape, -1)
+    return scatter_rows(table, rows, updates, reduction).reshape(*x.shape)
+
+
+@built_in("TensorScatter")
+def tensor_scatter(
+    cache: Value,
+    update: Value,
+    write_indices: Value | None = None,
+    *,
+    axis: int = -2,
+    mode: str = "linear",
+) -> Value:
+    require_choice("mode", mode, ["linear", "circular"])
+    axis = checked_axis(axis, cache.rank)
+    outer, size, inner = tensors.around(cache.shape, axis)
+    count = update.shape[axis]
+    rows = iota(update.shape[: axis + 1], axis, INT64)
+    if write_indices is not None:
+        rows = rows + tensors.along(write_indices, 0, axis + 1)
+    rows = apply("rem", rows, size) if mode == "circular" else rows
+    rows = tensors.broadcast_to(rows, update.shape[: axis + 1]).reshape(outer, count)
+    table, update = cache.reshape(outer, size, inner), update.reshape(outer, count, inner)
+    return scatter_rows(table, rows, update).reshape(*cache.shape)
+
+
+@built_in("OneHot")
+def one_hot(indices: Value, depth: Value, values: Value, *, axis: int = -1) -> Value:
+    axis, size = checked_axis(axis, indices.rank + 1), integer(depth, "depth")
+    limits.check_constant([size])
+    indices = tensors.insert_axis(indices.cast(INT64), axis, 1)
+    classes = iota(resized(indices.shape, axis, size), axis, INT64)
+    hot = equal(where(indices < 0, indices + size, indices), classes)
+    return where(hot, tensors.pick(values, 0, 1), tensors.pick(values, 0, 0))
+
+
+@built_in("ReverseSequence")
+def reverse_sequence(
+    x: Value, sequence_lens: Value, *, batch_axis: int = 1, time_axis: int = 0
+) -> Value:
+    require_choice("(batch_axis, time_axis)", (batch_axis, time_axis), [(0, 1), (1, 0)])
+    x = move_axis(x, batch_axis, 0)
+    lengths, steps = sequence_lens.reshape(x.shape[0], 1), iota(x.shape[:2], 1, INT64)
+    sources = where(steps < lengths, lengths - 1 - steps, steps)
+    found = _read_rows(x.reshape(*x.shape[:2], -1), sources)
+    return move_axis(found.reshape(*x.shape), 0, batch_axis)
