@@ -6,7 +6,9 @@ be given either way was an attribute in older opsets.
 
 from onnx_fpga.frontend.ops import (
     activations,
+    classical,
     constants,
+    control,
     convolution,
     elementwise,
     indexing,
@@ -14,12 +16,17 @@ from onnx_fpga.frontend.ops import (
     movement,
     normalisation,
     pooling,
+    quantisation,
+    recurrent,
     reductions,
+    resize,
 )
 
 __all__ = [
     "activations",
+    "classical",
     "constants",
+    "control",
     "convolution",
     "elementwise",
     "indexing",
@@ -27,5 +34,8 @@ __all__ = [
     "movement",
     "normalisation",
     "pooling",
+    "quantisation",
+    "recurrent",
     "reductions",
+    "resize",
 ]

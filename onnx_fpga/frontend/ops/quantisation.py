@@ -1,0 +1,79 @@
+"""Conversion between floats and integers with a scale and a zero point."""
+
+import numpy as np
+
+from onnx_fpga.errors import UnsupportedError
+from onnx_fpga.frontend import tensors
+from onnx_fpga.frontend.builder import require
+from onnx_fpga.frontend.loading import element_type
+from onnx_fpga.frontend.registry import built_in
+from onnx_fpga.frontend.value import Value, apply, clamp, equal, where
+from onnx_fpga.ir.shape import ceil_div
+from onnx_fpga.ir.types import FLOAT32, DType, extremes
+
+UINT8: DType = np.dtype(np.uint8)
+
+
+def _spread(parameter: Value, x: Value, axis: int, block_size: int) -> Value:
+    """A scale or zero point per tensor, per axis or per block, shaped to meet `x`."""
+    if parameter.shape.size == 1:
+        return parameter.reshape()
+    axis = tensors.checked_axis(axis, x.rank)
+    size = x.shape[axis]
+    fitting = tensors.resized(x.shape, axis, ceil_div(size, block_size)) if block_size else (size,)
+    require(parameter.shape == fitting, f"{parameter.shape} does not suit axis {axis} of {x.shape}")
+    if not block_size:
+        return tensors.along(parameter, axis, x.rank)
+    return tensors.take(parameter, axis, tensors.positions(size) // block_size)
+
+
+@built_in("QuantizeLinear")
+def quantize_linear(
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Value:
+    """`saturate` concerns only 8-bit floats."""
+    dtype = element_type(output_dtype) if output_dtype else UINT8
+    dtype = dtype if zero_point is None else zero_point.dtype
+    if dtype.kind not in "iu":
+        raise UnsupportedError(f"no hardware for {dtype}; quantise to 8- or 16-bit integers")
+    divided_in = element_type(precision) if precision else scale.dtype
+    # A true division: a reciprocal would move ties.
+    steps = x.cast(divided_in) / _spread(scale, x, axis, block_size).cast(divided_in)
+    steps = apply("rint", steps.cast(FLOAT32))
+    if zero_point is not None:
+        steps = steps + _spread(zero_point, x, axis, block_size).cast(FLOAT32)
+    return clamp(steps, *extremes(dtype)).cast(dtype)
+
+
+@built_in("DequantizeLinear")
+def dequantize_linear(
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    steps = x.cast(FLOAT32)
+    if zero_point is not None:
+        steps = steps - _spread(zero_point, x, axis, block_size).cast(FLOAT32)
+    result = steps * _spread(scale, x, axis, block_size).cast(FLOAT32)
+    return result.cast(element_type(output_dtype) if output_dtype else scale.dtype)
+
+
+@built_in("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
+    low = apply("min", tensors.reduce("min", x, range(x.rank)), 0).reshape()
+    high = apply("max", tensors.reduce("max", x, range(x.rank)), 0).reshape()
+    scale = where(equal(high, low), 1, high - low) / 255
+    zero_point = apply("rint", clamp(-low / scale, 0, 255)).cast(UINT8)
+    return quantize_linear(x, scale, zero_point), scale, zero_point
