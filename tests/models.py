@@ -85,7 +85,7 @@ def reference(model, feeds):
 
 
 def assert_close(got, want, tolerance=1e-5):
-    """Compares outputs by name. Floats may be off by `tolerance` times the largest finite answer."""
+    """Compares outputs by name. A float may be off by `tolerance` times the largest answer."""
     assert got.keys() == want.keys()
     for name, answer in want.items():
         assert (got[name].dtype, got[name].shape) == (answer.dtype, answer.shape), name

@@ -32,7 +32,7 @@ class Builder:
 
     def __init__(self, inputs: Sequence[Port]) -> None:
         self.inputs = tuple(inputs)
-        self.nodes: list[Node] = []
+        self.producers: dict[Tensor, Node] = {}
         self.origin = Origin("", "")
         self.opset = 0
         self.outputs = 1
@@ -78,9 +78,10 @@ class Builder:
         if len(arrays) == len(inputs):
             return Tensor.constant(self._fold(op, arrays))
         limits.check_shape(op.shape, limits.TENSOR_ELEMENTS, "a tensor")
-        limits.check(len(self.nodes), limits.PRIMITIVES, "the number of primitive operations")
-        self.nodes.append(Node.create(op, inputs, self.origin))
-        return self.nodes[-1].output
+        limits.check(len(self.producers), limits.PRIMITIVES, "the number of primitive operations")
+        node = Node.create(op, inputs, self.origin)
+        self.producers[node.output] = node
+        return node.output
 
     def _fold(self, op: Op, arrays: Sequence[Array]) -> Array:
         limits.check_constant(op.shape)
@@ -94,7 +95,7 @@ class Builder:
     def sources(self, tensor: Tensor) -> list[str]:
         """The graph inputs that a tensor depends on."""
         needed = {tensor}
-        for node in reversed(self.nodes):
+        for node in reversed(self.producers.values()):
             if node.output in needed:
                 needed.update(node.inputs)
         return [port.name for port in self.inputs if port.tensor in needed]

@@ -82,4 +82,4 @@ def _lower(
     for name, value in named.items():
         require_stream_type(value.dtype, f"output {name!r}")
     made = tuple(Port(name, value.tensor, value.shape) for name, value in named.items())
-    return Graph(builder.inputs, made, ()).rebuilt(builder.nodes)
+    return Graph(builder.inputs, made, ()).rebuilt(builder.producers.values())

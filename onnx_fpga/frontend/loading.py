@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 from onnx import external_data_helper, helper, numpy_helper
 
 from onnx_fpga.errors import ModelError, UnsupportedError
@@ -109,9 +109,10 @@ def read_sparse_tensor(sparse: onnx.SparseTensorProto) -> Array:
     values, indices = read_tensor(sparse.values), read_tensor(sparse.indices)
     dense = np.zeros(tuple(sparse.dims), values.dtype)
     try:
-        dense.put(
-            np.ravel_multi_index(indices.T, dense.shape) if indices.ndim > 1 else indices, values
-        )
+        if indices.ndim > 1:
+            dense[tuple(indices.T)] = values
+        else:
+            dense.put(indices, values)
     except (IndexError, TypeError, ValueError) as error:
         raise ModelError(f"{name} is damaged ({error}); export the model again") from None
     return dense

@@ -105,7 +105,7 @@ def _blaming(origin: Origin) -> Iterator[None]:
         if not str(error).startswith("node "):
             error.args = (f"{origin}: {error}",)
         raise
-    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         # What ONNX's own checks let through, such as a list of the wrong length, ends up here.
         raise ModelError(f"{origin}: its inputs or attributes do not suit it: {error}") from error
 
@@ -139,8 +139,8 @@ def _lower_node(
         if (function := called_function(node, scope.functions)) is not None:
             return _expand(function, node, inputs, scope)
         schema = schemas.find_schema(node, scope.opsets)
-        # Nodes with subgraphs are checked as their subgraphs are lowered.
-        if schema and not scope.is_standard_body and not any(subgraphs(node)):
+        # Subgraphs are checked as they are lowered. The check refuses every deprecated op.
+        if schema and not (scope.is_standard_body or schema.deprecated or any(subgraphs(node))):
             schemas.check_node(schema, node, inputs)
         if key in BUILT_IN_OPS:
             return _call(BUILT_IN_OPS[key], node, inputs, scope)

@@ -1,6 +1,7 @@
 """What the onnx package knows of a standard op: its checks, its body and its reference."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
@@ -10,7 +11,9 @@ from onnx_fpga.errors import InvalidShapeError, ModelError, UnsupportedError
 from onnx_fpga.frontend import limits
 from onnx_fpga.frontend.registry import canonical_domain
 from onnx_fpga.frontend.value import Value
-from onnx_fpga.ir.types import Array
+
+# onnx's type stubs leave out the members of OpSchema that give function bodies.
+SchemaWithBodies: TypeAlias = Any
 
 # Folding one of these would freeze a single draw into the hardware.
 RANDOM_OPS = frozenset(
@@ -32,7 +35,7 @@ def has_body(schema: defs.OpSchema) -> bool:
     return schema.name not in RANDOM_OPS and bool(_body_versions(schema))
 
 
-def _body_versions(schema: defs.OpSchema) -> list[int]:
+def _body_versions(schema: SchemaWithBodies) -> list[int]:
     return [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]
 
 
@@ -43,7 +46,7 @@ def _type_of(value: Value | None) -> onnx.TypeProto:
 
 
 def function_body(
-    schema: defs.OpSchema, opset: int, node: onnx.NodeProto, inputs: Sequence[Value | None]
+    schema: SchemaWithBodies, opset: int, node: onnx.NodeProto, inputs: Sequence[Value | None]
 ) -> onnx.FunctionProto:
     """The op in terms of other ops. The body names its own opset, which may be a later one."""
     versions = _body_versions(schema)
@@ -55,7 +58,7 @@ def function_body(
         data = schema.get_context_dependent_function_with_opset_version(
             version, node.SerializeToString(), types
         )
-    body = onnx.FunctionProto.FromString(data)
+    body: onnx.FunctionProto = onnx.FunctionProto.FromString(data)
     if not body.node:
         raise UnsupportedError("ONNX does not define it for these types and attributes")
     defaults = (attribute.default_value for attribute in schema.attributes.values())
@@ -110,9 +113,7 @@ def fold_with_reference(
         [helper.make_empty_tensor_value_info(name) for name in node.output if name],
     )
     try:
-        results: list[Array] = list(
-            ReferenceEvaluator(graph, opsets={schema.domain: opset}).run(None, feeds)
-        )
+        results = list(ReferenceEvaluator(graph, opsets={schema.domain: opset}).run(None, feeds))
     except (ImportError, RuntimeError) as error:
         raise UnsupportedError(f"ONNX's reference cannot fold it: {error}") from None
     if not all(isinstance(result, np.ndarray | np.generic) for result in results):

@@ -25,7 +25,7 @@ def trace(
             return formulas[tensor]
         return Formula.literal(tensor.value.item(), tensor.dtype)
 
-    for node in scratch.nodes:
+    for node in scratch.producers.values():
         assert isinstance(node.op, Map)
         formulas[node.output] = node.op.formula.substitute(list(map(formula_of, node.inputs)))
     return tuple(formula_of(result.tensor) for result in results)

@@ -13,6 +13,7 @@ from onnx_fpga.frontend.ops import (
     elementwise,
     indexing,
     linear,
+    logarithms,
     movement,
     normalisation,
     pooling,
@@ -20,6 +21,8 @@ from onnx_fpga.frontend.ops import (
     recurrent,
     reductions,
     resize,
+    sampling,
+    spectral,
 )
 
 __all__ = [
@@ -31,6 +34,7 @@ __all__ = [
     "elementwise",
     "indexing",
     "linear",
+    "logarithms",
     "movement",
     "normalisation",
     "pooling",
@@ -38,4 +42,6 @@ __all__ = [
     "recurrent",
     "reductions",
     "resize",
+    "sampling",
+    "spectral",
 ]

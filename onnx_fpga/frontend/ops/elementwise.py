@@ -15,7 +15,7 @@ from onnx_fpga.frontend.value import Value, apply, broadcast_shape, equal, is_na
 from onnx_fpga.ir.types import FLOAT64, STREAM_TYPES
 
 _FLOAT_FUNCTIONS = (
-    "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log Log1p Sin Sinh Sqrt "
+    "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log1p Sin Sinh Sqrt "
     "Tan Tanh"
 )
 _UNARY = {"Abs": "abs", "Neg": "neg", "Not": "not", "BitwiseNot": "not"}

@@ -8,7 +8,7 @@ from onnx_fpga.frontend import limits, tensors
 from onnx_fpga.frontend.builder import require, require_choice
 from onnx_fpga.frontend.registry import built_in
 from onnx_fpga.frontend.tensors import checked_axis, iota, move_axis, resized
-from onnx_fpga.frontend.value import Value, apply, emit, equal, integer, where
+from onnx_fpga.frontend.value import Value, apply, emit, equal, integer, where, widened
 from onnx_fpga.ir.ops import Combiner, Scatter
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import INT64, Array
@@ -102,9 +102,19 @@ def _overwrite(x: Value, updates: Value, axis: int, rows: Array) -> Value:
     return tensors.take(tensors.concat([x, updates], axis), axis, sources)
 
 
+@widened
+def _scatter_mean(table: Value, indices: Value, updates: Value) -> Value:
+    """The old element counts as one of those averaged."""
+    require_choice("for a mean, the type", table.dtype.name, ["float32", "float64"])
+    old, new = (tensors.full((*x.shape[:2], 1), 1, table.dtype) for x in (table, updates))
+    return scatter_rows(table, indices, updates, "add") / scatter_rows(old, indices, new, "add")
+
+
 def scatter_rows(table: Value, indices: Value, updates: Value, reduction: str = "none") -> Value:
     """A [batch, entries, width] table after [batch, count, width] updates."""
-    require_choice("reduction", reduction, list(_COMBINERS))
+    require_choice("reduction", reduction, [*_COMBINERS, "mean"])
+    if reduction == "mean":
+        return _scatter_mean(table, indices, updates)
     if updates.shape.size == 0:
         return table
     rows = indices.constant

@@ -6,8 +6,9 @@ from collections.abc import Hashable
 from onnx_fpga.frontend.builder import require
 from onnx_fpga.frontend.products import Labels, arrange, contract, matmul, without_units
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.tensors import broadcast_to, reduce, view
+from onnx_fpga.frontend.tensors import broadcast_to, move_axis, reduce, view
 from onnx_fpga.frontend.value import Value, broadcast_shape, widened
+from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import FLOAT64
 from onnx_fpga.ir.view import Index
 
@@ -29,18 +30,19 @@ def gemm(
     transB: int = 0,
     broadcast: int = 1,
 ) -> Value:
-    a, b = a.transpose(1, 0) if transA else a, b.transpose(1, 0) if transB else b
+    a = move_axis(a, -1, -2) if transA and a.rank > 1 else a
+    b = b.transpose(1, 0) if transB else b
     if a.dtype.kind in "iu" and (alpha % 1 or beta % 1):
         scaled = matmul(a, b).cast(FLOAT64) * alpha
         return (scaled if c is None else scaled + c.cast(FLOAT64) * beta).cast(a.dtype)
     if c is None or beta == 0:
         return _scaled(matmul(a, b), alpha)
-    shape = a.shape[0], b.shape[1]
-    require(broadcast_shape(c.shape, shape) == shape, f"its bias {c.shape} exceeds {list(shape)}")
+    shape = Shape((*a.shape[:-1], b.shape[1]))
+    require(broadcast_shape(c.shape, shape) == shape, f"its bias {c.shape} exceeds {shape}")
     c = _scaled(c, beta)
-    per_column = c.constant is not None and (c.rank < 2 or c.shape[0] == 1)
+    per_column = c.constant is not None and Shape(c.shape[:-1]).size == 1
     if per_column and alpha == 1 and a.constant is None:
-        return matmul(a, b, broadcast_to(c, (1, shape[1])))
+        return matmul(a, b, broadcast_to(c.reshape(-1), shape[-1:]))
     return _scaled(matmul(a, b), alpha) + c
 
 

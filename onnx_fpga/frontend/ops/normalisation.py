@@ -6,12 +6,15 @@ from onnx_fpga.frontend import tensors
 from onnx_fpga.frontend.builder import current, require, require_choice
 from onnx_fpga.frontend.loading import element_type
 from onnx_fpga.frontend.ops.elementwise import power
+from onnx_fpga.frontend.ops.logarithms import log_sum_exp_shifted
 from onnx_fpga.frontend.registry import built_in
 from onnx_fpga.frontend.tensors import checked_axis, mean, reduce
 from onnx_fpga.frontend.value import Value, apply, equal, where, widened
 from onnx_fpga.ir.shape import Shape
-from onnx_fpga.ir.types import FLOAT32, FLOAT64
+from onnx_fpga.ir.types import FLOAT32, FLOAT64, working_type
 from onnx_fpga.ir.view import Index
+
+_FLOAT16_MAX = 65504
 
 
 def _register_softmax(op_type: str, function: Callable[[Value, Sequence[int]], Value]) -> None:
@@ -23,16 +26,20 @@ def _register_softmax(op_type: str, function: Callable[[Value, Sequence[int]], V
         return function(x, range(checked_axis(1 if axis is None else axis, x.rank), x.rank))
 
 
-@widened
 def _softmax(x: Value, axes: Sequence[int]) -> Value:
-    weights = apply("exp", x - reduce("max", x, axes))
-    return weights * (1 / reduce("add", weights, axes))
+    wide = x.cast(working_type(x.dtype))
+    # ONNX's definition keeps the exponentials and their sum in the input's type. float16 answers
+    # match it only if they round there too, which is safe while the sum cannot overflow.
+    stored = x.dtype if Shape(x.shape[axis] for axis in axes).size <= _FLOAT16_MAX else wide.dtype
+    weights = apply("exp", wide - reduce("max", wide, axes)).cast(stored)
+    total = reduce("add", weights, axes)
+    return (weights.cast(wide.dtype) * (1 / total.cast(wide.dtype))).cast(x.dtype)
 
 
 @widened
 def _log_softmax(x: Value, axes: Sequence[int]) -> Value:
     shifted = x - reduce("max", x, axes)
-    return shifted - apply("log", reduce("add", apply("exp", shifted), axes))
+    return shifted - log_sum_exp_shifted(shifted, axes)
 
 
 def _hardmax(x: Value, axes: Sequence[int]) -> Value:

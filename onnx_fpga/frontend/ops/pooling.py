@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from onnx_fpga.errors import UnsupportedError
 from onnx_fpga.frontend import tensors
 from onnx_fpga.frontend.builder import current, require
 from onnx_fpga.frontend.ops.elementwise import power
@@ -72,6 +73,11 @@ def _taps_counted(slide: Slide, include_padding: int) -> Value:
         np.clip(-((starts - edge) // slide.dilation), 0, slide.taps) for edge in (low, high)
     )
     counts = end - first
+    if include_padding and slide.dilation > 1 and counts[-1] < slide.taps:
+        raise UnsupportedError(
+            "runtimes disagree on how to average a dilated window that overhangs its padding; "
+            "set ceil_mode=0 or count_include_pad=0"
+        )
     return Value.of(counts[:1] if np.all(counts == counts[0]) else counts, np.float64)
 
 

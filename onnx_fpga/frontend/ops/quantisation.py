@@ -9,7 +9,7 @@ from onnx_fpga.frontend.loading import element_type
 from onnx_fpga.frontend.registry import built_in
 from onnx_fpga.frontend.value import Value, apply, clamp, equal, where
 from onnx_fpga.ir.shape import ceil_div
-from onnx_fpga.ir.types import FLOAT32, DType, extremes
+from onnx_fpga.ir.types import FLOAT32, FLOAT64, DType, extremes
 
 UINT8: DType = np.dtype(np.uint8)
 
@@ -45,11 +45,14 @@ def quantize_linear(
     if dtype.kind not in "iu":
         raise UnsupportedError(f"no hardware for {dtype}; quantise to 8- or 16-bit integers")
     divided_in = element_type(precision) if precision else scale.dtype
+    divided_in = divided_in if divided_in.kind == "f" else FLOAT64
     # A true division: a reciprocal would move ties.
     steps = x.cast(divided_in) / _spread(scale, x, axis, block_size).cast(divided_in)
-    steps = apply("rint", steps.cast(FLOAT32))
+    # float32 cannot hold the bounds of a 32-bit integer.
+    exact = FLOAT64 if divided_in == FLOAT64 or dtype.itemsize > 2 else FLOAT32
+    steps = apply("rint", steps.cast(exact))
     if zero_point is not None:
-        steps = steps + _spread(zero_point, x, axis, block_size).cast(FLOAT32)
+        steps = steps + _spread(zero_point, x, axis, block_size).cast(exact)
     return clamp(steps, *extremes(dtype)).cast(dtype)
 
 
@@ -74,6 +77,6 @@ def dequantize_linear(
 def dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
     low = apply("min", tensors.reduce("min", x, range(x.rank)), 0).reshape()
     high = apply("max", tensors.reduce("max", x, range(x.rank)), 0).reshape()
-    scale = where(equal(high, low), 1, high - low) / 255
+    scale = where(equal(high, low), 1, (high - low) / 255)
     zero_point = apply("rint", clamp(-low / scale, 0, 255)).cast(UINT8)
     return quantize_linear(x, scale, zero_point), scale, zero_point

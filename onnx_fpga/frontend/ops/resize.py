@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +18,7 @@ _TRANSFORMATIONS = (
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
     "tf_half_pixel_for_nn", "tf_crop_and_resize",
 )  # fmt: skip
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),
     "round_prefer_ceil": lambda places: np.floor(places + 0.5),
     "floor": np.floor,
@@ -38,25 +38,24 @@ class Stretch:
 
     def sources(self, transformation: str, dtype: DType) -> Array:
         """Where each new element lies among the old ones."""
-        places, span = tensors.positions(self.new).astype(dtype), self.old - 1
-        start, end = self.region
+        places: Array = tensors.positions(self.new).astype(dtype)
+        span, (start, end) = self.old - 1, self.region
         match transformation:
             case "asymmetric":
-                return places / self.scale
+                places = places / self.scale
             case "align_corners":
-                return places * span / max(self.new - 1, 1)
+                places = places * span / max(self.new - 1, 1)
             case "tf_half_pixel_for_nn":
-                return (places + 0.5) / self.scale
+                places = (places + 0.5) / self.scale
             case "tf_crop_and_resize" if self.new == 1:
-                return places + (start + end) / 2 * span
+                places = places + (start + end) / 2 * span
             case "tf_crop_and_resize":
-                return places * (end - start) * span / (self.new - 1) + start * span
-            case "pytorch_half_pixel" if self.new == 1:
-                return places
-        centred = (places + 0.5) / self.scale - 0.5
-        if transformation == "half_pixel_symmetric":
-            return centred + (self.old - self.new / self.scale) / 2
-        return centred
+                places = places * (end - start) * span / (self.new - 1) + start * span
+            case "half_pixel_symmetric":
+                places = (places + 0.5 - self.new / 2) / self.scale + span / 2
+            case _ if transformation == "half_pixel" or self.new > 1:
+                places = (places + 0.5) / self.scale - 0.5
+        return places
 
 
 @dataclass(frozen=True)
