@@ -1,6 +1,7 @@
 """Reads a model, and the tensors in it."""
 
 import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
@@ -12,6 +13,7 @@ from onnx import external_data_helper, helper, numpy_helper
 from onnx_fpga.errors import ModelError, UnsupportedError
 from onnx_fpga.frontend import limits
 from onnx_fpga.frontend.registry import canonical_domain
+from onnx_fpga.frontend.structure import subgraphs
 from onnx_fpga.ir.types import Array, DType
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
@@ -51,12 +53,24 @@ def _parse(data: bytes, name: str) -> onnx.ModelProto:
         raise ModelError(f"{name} is cut short or not ONNX; export or download it again") from None
 
 
+def _names(nodes: Iterable[onnx.NodeProto]) -> Iterator[object]:
+    for node in nodes:
+        yield from (node.name, node.op_type, node.domain, *node.output)
+        for graph in subgraphs(node):
+            yield from _names(graph.node)
+
+
 def _checked(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     if not model.graph.output or not model.opset_import:
         raise ModelError(
             f"{name} has no outputs or no opset, so it is cut short or not ONNX; "
             "export or download it again"
         )
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    ports = [info.name for info in (*model.graph.input, *model.graph.output)]
+    # Protobuf hands over a name that is not UTF-8 as bytes.
+    if not all(isinstance(text, str) for text in (*ports, *_names(nodes))):
+        raise ModelError(f"{name} has a damaged name in it; export or download it again")
     newest = onnx.defs.onnx_opset_version()
     for opset in model.opset_import:
         if canonical_domain(opset.domain) == "" and opset.version > newest:

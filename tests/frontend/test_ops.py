@@ -217,6 +217,10 @@ def test_softmax_axis_follows_the_opset(op_type, opset):
     check(op_type, Fed(seeded((2, 3, 4), np.int32) * 50, np.float32), axis=1, opset=opset)
 
 
+def test_half_softmax_of_a_row_whose_sum_would_overflow():
+    check("Softmax", Fed(np.zeros((1, 70_000)), np.float16), tolerance=1e-2)
+
+
 def test_normalisations():
     x, gain, bias = (2, 4, 3, 5), seeded((4,)), seeded((4,), seed=1)
     check("BatchNormalization", x, gain, bias, (4,), abs(gain), opset=9)

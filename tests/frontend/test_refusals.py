@@ -23,6 +23,7 @@ def dense():
     [
         (b"", "is empty"),
         (dense().SerializeToString()[:60], "cut short"),
+        (dense().SerializeToString().replace(b"MatMul", b"Mat\xfful"), "damaged name"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 1\n", "git lfs pull"),
     ],
 )

@@ -81,6 +81,4 @@ def dropout(
         rate = ratio.require_constant("ratio").item() if isinstance(ratio, Value) else ratio
         if rate != 0:
             raise UnsupportedError("in training mode it is random; export the model for inference")
-    if current().outputs == 1:
-        return x, x
     return x, full(x.shape, 1, BOOL if current().opset >= 10 else x.dtype)
