@@ -3,8 +3,9 @@
 from onnx_fpga.frontend import ops
 from onnx_fpga.frontend.builder import NeedsConstant
 from onnx_fpga.frontend.importer import import_model
+from onnx_fpga.frontend.loading import ModelSource
 from onnx_fpga.frontend.lowering import call_op
 from onnx_fpga.frontend.registry import register_op
 from onnx_fpga.frontend.value import Value
 
-__all__ = ["NeedsConstant", "Value", "call_op", "import_model", "ops", "register_op"]
+__all__ = ["ModelSource", "NeedsConstant", "Value", "call_op", "import_model", "ops", "register_op"]
