@@ -26,6 +26,14 @@ class Tensor:
     def constant(value: Array) -> Tensor:
         return Tensor(value.dtype, Shape(value.shape), value)
 
+    @cached_property
+    def bits(self) -> int:
+        """The width of an element. An integer constant needs only that of its range."""
+        if self.value is None or self.dtype.kind not in "iu":
+            return 8 * self.dtype.itemsize
+        low, high = int(self.value.min()), int(self.value.max())
+        return max(high, ~low, 0).bit_length() + (low < 0) or 1
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -114,6 +122,10 @@ class Graph:
         for port in self.outputs:
             readers[port.tensor].append(port)
         return readers
+
+    @property
+    def multiply_adds(self) -> int:
+        return sum(node.op.multiply_adds for node in self.nodes)
 
     def rebuilt(
         self, nodes: Iterable[Node], aliases: Mapping[Tensor, Tensor] | None = None

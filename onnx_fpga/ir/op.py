@@ -23,6 +23,10 @@ class Op(ABC):
     def shape(self) -> Shape:
         """The shape of the result."""
 
+    @property
+    def multiply_adds(self) -> int:
+        return 0
+
     def result_type(self, inputs: Sequence[DType]) -> DType:
         """The result's element type. Raises TypeError if the op cannot take these inputs."""
         if len(set(inputs)) > 1:

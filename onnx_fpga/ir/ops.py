@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from onnx_fpga.ir.formula import Formula
 from onnx_fpga.ir.op import Op
-from onnx_fpga.ir.shape import Shape
+from onnx_fpga.ir.shape import Shape, axis_runs, common_refinement
 from onnx_fpga.ir.types import Array, DType, working_type
 
 Combiner: TypeAlias = Literal["add", "mul", "min", "max"]
@@ -86,6 +88,40 @@ class Map(Op):
     def result_type(self, inputs: Sequence[DType]) -> DType:
         return _formula_type(self.formula, inputs)
 
+    def collapsed(self) -> Map:
+        """The same op with the fewest axes: neighbours that broadcast alike become one."""
+        columns = [dims for dims in zip(*self.operands) if max(dims) > 1]
+        runs = groupby(columns, key=lambda dims: [size > 1 for size in dims])
+        merged = [[math.prod(sizes) for sizes in zip(*run)] for _, run in runs]
+        operands = (Shape(dims[n] for dims in merged) for n in range(len(self.operands)))
+        return Map(self.formula, tuple(operands))
+
+    def refined(self, shape: Shape) -> Map:
+        """The same op over a shape that splits its axes further."""
+        runs = axis_runs(shape, self.shape)
+        operands = (
+            Shape(min(shape[axis], size) for run, size in zip(runs, operand) for axis in run)
+            for operand in self.operands
+        )
+        return Map(self.formula, tuple(operands))
+
+    def per_column(self, values: Sequence[Array | None], shape: Shape) -> list[Array | None] | None:
+        """The constant operands as arrays over the last two axes of `shape`, if they vary along no
+        other and the result has that size. None stands for a run-time operand."""
+        op, columns = self.collapsed(), Shape(shape[-2:])
+        halves = shape.size // columns.size, columns.size
+        if op.shape.size != shape.size or (fine := common_refinement(op.shape, halves)) is None:
+            return None
+        rows = len(axis_runs(fine, halves)[0])
+        arrays: list[Array | None] = []
+        for value, operand in zip(values, op.refined(fine).operands):
+            if value is not None:
+                if math.prod(operand[:rows]) > 1:
+                    return None
+                value = np.broadcast_to(value.reshape(operand[rows:]), fine[rows:]).reshape(columns)
+            arrays.append(value)
+        return arrays
+
     def evaluate(self, *inputs: Array) -> Array:
         return np.broadcast_to(self.formula.evaluate(inputs), self.shape)
 
@@ -107,6 +143,16 @@ class Reduce(Op):
     @property
     def shape(self) -> Shape:
         return Shape(1 if axis in self.axes else size for axis, size in enumerate(self.source))
+
+    @property
+    def runs(self) -> Shape | None:
+        """The source as [outer, reduced, inner], if no kept axis lies between reduced ones."""
+        axes = [axis for axis in self.axes if self.source[axis] > 1]
+        first, stop = (min(axes), max(axes) + 1) if axes else (0, 0)
+        if math.prod(self.shape[first:stop]) > 1:
+            return None
+        parts = self.source[:first], self.source[first:stop], self.source[stop:]
+        return Shape(map(math.prod, parts))
 
     def result_type(self, inputs: Sequence[DType]) -> DType:
         return _formula_type(self.epilogue, inputs) if self.epilogue else inputs[0]

@@ -61,3 +61,10 @@ def group_axes(fine: Sequence[int], coarse: Sequence[int]) -> list[range] | None
             return None
         groups.append(range(first, axis))
     return groups
+
+
+def axis_runs(fine: Sequence[int], coarse: Sequence[int]) -> list[range]:
+    """`group_axes` for a `fine` shape that is known to regroup into `coarse`."""
+    groups = group_axes(fine, coarse)
+    assert groups is not None, f"{fine} does not regroup into {coarse}"
+    return groups

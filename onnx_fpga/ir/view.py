@@ -134,6 +134,32 @@ class View(Op):
             sum(self.result[axis] > 1 for axis, _ in index.terms) > 1 for index in self.coordinates
         )
 
+    @property
+    def keeps_order(self) -> bool:
+        """Whether each axis of the result runs forwards along the same axis of the source."""
+        terms = [term for index in self.coordinates for term in index.terms]
+        forwards = all(isinstance(step, int) and step > 0 for _, step in terms)
+        return forwards and [axis for axis, _ in terms] == list(range(len(self.result)))
+
+    def reordered(self, source_axes: Sequence[int], result_axes: Sequence[int]) -> View:
+        """The same view between transposed tensors. An axis that is left out must have size 1."""
+
+        def moved(index: Index) -> Index:
+            terms = dict(index.terms)
+            dropped = [
+                t[0] for a, t in index.terms if a not in result_axes and isinstance(t, tuple)
+            ]
+            kept = {place: terms.get(axis, 0) for place, axis in enumerate(result_axes)}
+            return Index.of(kept, index.offset + sum(dropped))
+
+        return View(
+            Shape(self.source[axis] for axis in source_axes),
+            Shape(self.result[axis] for axis in result_axes),
+            tuple(moved(self.coordinates[axis]) for axis in source_axes),
+            tuple(Guard(moved(guard.index), guard.limit) for guard in self.guards),
+            self.fill if self.guards else 0,
+        )
+
     def evaluate(self, *inputs: Array) -> Array:
         addresses = np.broadcast_to(self.address.evaluate(self.result), self.result)
         values = np.asarray(inputs[0].reshape(-1).take(addresses, mode="clip"))

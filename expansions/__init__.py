@@ -1,0 +1,28 @@
+"""The Intel FPGA expansions: one engine per file."""
+
+from collections.abc import Iterator
+
+from onnx_fpga.expansions.concat import Concat
+from onnx_fpga.expansions.lookup import Lookup
+from onnx_fpga.expansions.map import Map
+from onnx_fpga.expansions.matvec import MatVec
+from onnx_fpga.expansions.recurrent import Recurrent
+from onnx_fpga.expansions.reduce import Reduce
+from onnx_fpga.expansions.reorder import Reorder
+from onnx_fpga.expansions.route import Route
+from onnx_fpga.expansions.scan import Scan
+from onnx_fpga.expansions.scatter import Scatter
+from onnx_fpga.expansions.systolic import Systolic
+from onnx_fpga.hardware.engine import Engine
+from onnx_fpga.ir.graph import Node
+
+ENGINES: tuple[type[Engine], ...] = (
+    Map, Reduce, Scan, MatVec, Systolic, Route, Reorder, Concat, Lookup, Scatter, Recurrent,
+)  # fmt: skip
+
+
+def engines_for(node: Node) -> Iterator[Engine]:
+    """Every way to build a node, once its shapes and types are checked."""
+    node.verify()
+    for engine in ENGINES:
+        yield from engine.candidates(node)

@@ -1,0 +1,40 @@
+"""Fork: copies a stream to several readers, since a channel has only one."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx_fpga.hardware.builder import KernelBuilder
+from onnx_fpga.hardware.stage import Stage
+from onnx_fpga.ir.stream import Stream
+from onnx_fpga.ir.types import Array
+
+
+@dataclass(frozen=True)
+class Fork(Stage):
+    stream: Stream
+    copies: int
+
+    @property
+    def inputs(self) -> Sequence[Stream]:
+        return [self.stream]
+
+    @property
+    def outputs(self) -> Sequence[Stream]:
+        return [self.stream] * self.copies
+
+    @property
+    def period(self) -> int:
+        return self.stream.words
+
+    def read_steps(self, port: int) -> Array:
+        return np.arange(self.period)
+
+    def write_steps(self, port: int) -> Array:
+        return np.arange(self.period)
+
+    def expand(self, kernel: KernelBuilder) -> None:
+        word = kernel.let(kernel.word(self.stream.dtype, self.stream.lanes), "x", kernel.receive(0))
+        for port in range(self.copies):
+            kernel.send(port, word)

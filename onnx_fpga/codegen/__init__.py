@@ -1,0 +1,1 @@
+"""Turns a pipeline into an SDFG and, through DaCe, into OpenCL."""

@@ -1,0 +1,116 @@
+"""How a tensor travels: the words of a stream, and the order in which an engine visits them."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from onnx_fpga.ir.shape import Shape, ceil_div
+from onnx_fpga.ir.types import Array, DType
+
+
+@dataclass(frozen=True)
+class Stream:
+    """`size` elements a frame, in row-major order, `lanes` to a word.
+
+    Every `row` elements start a new word, so a row that `lanes` does not divide ends in padding.
+    A stream without padding has `row == lanes`.
+    """
+
+    dtype: DType
+    size: int
+    lanes: int
+    row: int
+
+    @staticmethod
+    def dense(dtype: DType, size: int, lanes: int) -> Stream:
+        return Stream(dtype, size, lanes, lanes)
+
+    @property
+    def words_per_row(self) -> int:
+        return ceil_div(self.row, self.lanes)
+
+    @property
+    def words(self) -> int:
+        return self.size // self.row * self.words_per_row
+
+
+@dataclass(frozen=True)
+class Loop:
+    """`count` visits, `step` positions apart along `axis` and `ticks` iterations apart in time.
+    A loop with no axis visits the same elements again."""
+
+    count: int
+    axis: int | None
+    step: int = 1
+    ticks: int = 0
+
+
+@dataclass(frozen=True)
+class Walk:
+    """When an engine touches which elements of a tensor, during one frame.
+
+    `loops` run in time from iteration `start`, and `lanes` are unrolled into one word. Both list
+    the outermost first, and hold no loop of a single visit. An axis has at most one of each.
+    """
+
+    shape: Shape
+    loops: tuple[Loop, ...]
+    lanes: tuple[Loop, ...]
+    start: int = 0
+
+    @cached_property
+    def width(self) -> int:
+        return math.prod(loop.count for loop in self.lanes)
+
+    def reach(self, axis: int) -> int:
+        """How many positions of an axis the walk covers, padding included."""
+        return math.prod(loop.count for loop in self.loops + self.lanes if loop.axis == axis)
+
+    def at(self, delay: int) -> Walk:
+        return replace(self, start=self.start + delay)
+
+    def spread(self, axis: int, ticks: int) -> Walk:
+        """The same walk, with the visits to an axis `ticks` apart."""
+        loops = (replace(loop, ticks=ticks) if loop.axis == axis else loop for loop in self.loops)
+        return replace(self, loops=tuple(loops))
+
+    def without_repeats(self) -> tuple[Walk, int]:
+        """The walk less its innermost replays, and how often those use each word."""
+        loops, repeats = list(self.loops), 1
+        while loops and loops[-1].axis is None:
+            repeats *= loops.pop().count
+        return Walk(self.shape, tuple(loops), self.lanes, self.start), repeats
+
+    def as_stream(self, dtype: DType) -> Stream | None:
+        """The stream that delivers these words in this order, if there is one."""
+        visits = self.loops + self.lanes
+        axes = [loop.axis for loop in visits if loop.axis is not None]
+        if len(axes) < len(visits) or any(outer > inner for outer, inner in pairwise(axes)):
+            return None
+        padded = [axis for axis in axes if self.reach(axis) > self.shape[axis]]
+        row = math.prod(self.shape[padded[0] :]) if padded else self.width
+        return Stream(dtype, self.shape.size, self.width, row)
+
+    def ticks(self) -> Array:
+        """The iteration of every visit."""
+        ticks: Array = np.array([self.start], np.int64)
+        for loop in self.loops:
+            ticks = (ticks[:, None] + np.arange(loop.count) * loop.ticks).reshape(-1)
+        return ticks
+
+    def words_of(self, values: Array) -> Array:
+        """The distinct words of a constant, in the order of their first visit. Padding is 0."""
+        axes = range(len(self.shape))
+        padding = [(0, self.reach(axis) - self.shape[axis]) for axis in axes]
+        values = values.reshape(self.shape)
+        if any(after for _, after in padding):
+            values = np.pad(values, padding)
+        visits = [loop for loop in self.loops + self.lanes if loop.axis is not None]
+        by_axis = sorted(range(len(visits)), key=lambda n: (visits[n].axis, n))
+        split = values.reshape([visits[n].count for n in by_axis])
+        return split.transpose(np.argsort(by_axis).tolist()).reshape(-1, self.width)

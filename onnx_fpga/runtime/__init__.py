@@ -1,0 +1,1 @@
+"""Runs a built design. Nothing here knows the graph."""

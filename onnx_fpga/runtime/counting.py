@@ -1,0 +1,107 @@
+"""Counts cycles by running the generated kernels."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from onnx_fpga.ir.types import Array
+from onnx_fpga.runtime.frames import new_buffer
+from onnx_fpga.runtime.program import Program
+from onnx_fpga.runtime.simulator import Simulator
+from onnx_fpga.tables import format_table
+
+# Enough frames that a cycle of jitter is a small part of the interval that is measured.
+_MEASURED_CYCLES = 2000
+
+
+@dataclass(frozen=True)
+class KernelCount:
+    """Cycles per frame of this kernel's replica, in the steady state. `first_frame_done` is the
+    cycle at which the kernel finishes when one frame is sent alone."""
+
+    name: str
+    layer: str
+    busy_cycles: float
+    stalled_cycles: float
+    latency_cycles: int
+    first_frame_done: int
+
+
+@dataclass(frozen=True)
+class FifoCount:
+    name: str
+    depth: int
+    peak: int
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """Counted cycles. They assume that every loop starts an iteration each cycle (II = 1), and
+    each kernel's stated `latency_cycles`."""
+
+    cycles_per_frame: int
+    latency_cycles: int
+    kernels: tuple[KernelCount, ...]
+    fifos: tuple[FifoCount, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        kernels = [
+            [k.name, round(k.busy_cycles), round(k.stalled_cycles), k.latency_cycles]
+            for k in self.kernels
+        ]
+        return "\n\n".join(
+            [
+                f"Counted: {self.cycles_per_frame:,} cycles per frame, and "
+                f"{self.latency_cycles:,} until the first frame is out",
+                format_table(["Kernel", "Busy", "Stalled", "Latency"], kernels),
+                format_table(
+                    ["FIFO", "Depth", "Peak"], [[f.name, f.depth, f.peak] for f in self.fifos]
+                ),
+            ]
+        )
+
+
+def count_cycles(program: Program) -> Simulation:
+    """The frame time is what a run gains in length from more frames, once the pipeline is full.
+    Timing never depends on data, so the inputs are zeros."""
+    if not program.kernels:
+        return Simulation(0, 0, (), ())
+    simulator, pacing = Simulator(program, counts_cycles=True), _dram_pacing(program)
+
+    def run(frames: int) -> tuple[Array, Array, Array]:
+        buffers = [new_buffer(k.buffer, frames) if k.buffer else None for k in program.kernels]
+        tasks, fifos = simulator.execute(frames, buffers, pacing)
+        return tasks["busy"], tasks["busy"] + tasks["stalled"] + tasks["latency"], fifos["peak"]
+
+    _, first, _ = run(1)
+    period = max(kernel.period for kernel in program.kernels)
+    filling = math.ceil(first.max() / period) + 1
+    frames = max(filling, math.ceil(_MEASURED_CYCLES / period))
+    busy_before, done_before, _ = run(filling)
+    busy, done, peaks = run(filling + frames)
+    interval = (done.max() - done_before.max()) / frames
+    busy = (busy - busy_before) / frames
+    return Simulation(
+        math.ceil(round(interval / program.replicas, 1)),
+        int(first.max()),
+        tuple(
+            KernelCount(
+                k.name, k.layer, float(own), max(float(interval - own), 0), k.latency, int(end)
+            )
+            for k, own, end in zip(program.kernels, busy, first)
+        ),
+        tuple(FifoCount(c.name, c.depth, int(peak)) for c, peak in zip(program.channels, peaks)),
+    )
+
+
+def _dram_pacing(program: Program) -> list[float]:
+    """Ports share the bandwidth in proportion to their traffic, so each needs the same time for a
+    frame."""
+    traffic = sum(kernel.dram_bytes_per_frame for kernel in program.kernels)
+    frame_cycles = traffic / program.dram_bytes_per_cycle
+    return [frame_cycles / k.period if k.dram_bytes_per_frame else 0 for k in program.kernels]

@@ -1,0 +1,157 @@
+"""Runs a design on Intel's FPGA emulator."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import threading
+from collections.abc import Sequence
+from functools import cache
+from importlib import metadata
+from itertools import pairwise
+from pathlib import Path
+
+from onnx_fpga.errors import DeadlockError, RunnerError
+from onnx_fpga.ir.types import Array
+from onnx_fpga.runtime.cache import cached_build
+from onnx_fpga.runtime.deadlock import deadlock_error
+from onnx_fpga.runtime.program import ChannelSpec, Program
+from onnx_fpga.runtime.runner import Runner
+from onnx_fpga.runtime.worker import Worker
+
+PACKAGE = "intel-opencl-fpga-emu-rt"
+PLATFORM = "Intel(R) FPGA Emulation Platform for OpenCL(TM)"
+# The emulator has at most 256 threads, and needs one more than it has running kernels.
+_MAX_CONCURRENT = 250
+# A plain run deepens each FIFO to about this size. Depth changes speed, never results.
+_FIFO_BYTES = 2**16
+
+
+@cache
+def find_emulator() -> Path | None:
+    """The emulator's library, if it is installed."""
+    try:
+        files = metadata.files(PACKAGE) or []
+    except metadata.PackageNotFoundError:
+        return None
+    found = (Path(str(file.locate())) for file in files if file.name == "libintelocl_emu.so")
+    return next((path.resolve() for path in found if path.exists()), None)
+
+
+def emulator_environment(kernels: int) -> dict[str, str]:
+    if (library := find_emulator()) is None:
+        raise RunnerError(
+            "Intel's emulator is not installed. It exists for x86-64 Linux only, where installing "
+            "onnx_fpga brings it. Elsewhere, use runner='simulator'"
+        )
+    known = os.environ.get("OCL_ICD_FILENAMES")
+    return {
+        "OCL_ICD_FILENAMES": os.pathsep.join(filter(None, [str(library), known])),
+        "CL_CONFIG_CPU_TBB_NUM_WORKERS": str(min(kernels, _MAX_CONCURRENT) + 4),
+        "CL_CONFIG_CHANNEL_DEPTH_EMULATION_MODE": "strict",
+        "PYOPENCL_NO_CACHE": "1",
+    }
+
+
+class Emulator(Runner):
+    """With `true_depths`, FIFOs are as deep as in hardware, which shows any deadlock.
+
+    A design with more kernels than the emulator has threads runs in waves. A channel between two
+    waves holds a whole launch, so it has no true depth.
+    """
+
+    def __init__(self, program: Program, true_depths: bool = False) -> None:
+        super().__init__(program)
+        self._true_depths = true_depths
+        self._environment = emulator_environment(len(program.kernels))
+        self._cuts = _wave_cuts(program)
+        self._crossing = {c for c in program.channels if any(_spans(c, cut) for cut in self._cuts)}
+        self._worker: Worker | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def frames_per_launch(self) -> int:
+        crossing = sum(c.words * c.word_bytes for c in self._crossing)
+        most = super().frames_per_launch
+        return min(most, max(16 * _FIFO_BYTES // crossing, 1)) if crossing else most
+
+    def _source(self) -> str:
+        frames, depths = self.frames_per_launch, {}
+        for channel in self.program.channels:
+            roomy = 0 if self._true_depths else min(_FIFO_BYTES // channel.word_bytes, 4096)
+            whole = channel.words * frames if channel in self._crossing else 0
+            depths[channel.name] = max(channel.depth, roomy, whole)
+        source = re.sub(
+            r"^(channel \w+ (\w+)) .*;$",
+            lambda match: f"{match[1]} __attribute__((depth({depths[match[2]]})));",
+            self.program.source,
+            flags=re.MULTILINE,
+        )
+        return Path(__file__).with_name("emulator_prelude.cl").read_text("utf-8") + source
+
+    def _start(self) -> Worker:
+        worker, source = Worker("Intel's emulator", PLATFORM, self._environment), self._source()
+
+        def build(target: Path) -> None:
+            target.with_suffix(".cl").write_text(source, "utf-8")
+            worker.call("build", source=str(target.with_suffix(".cl")), binary=str(target))
+
+        binary = cached_build(".aocx", metadata.version(PACKAGE) + source, build)
+        worker.call("load", binary=str(binary))
+        for memory in self.program.memories:
+            data = [] if memory.data is None else [memory.data]
+            worker.call(
+                "allocate", data, size=memory.beats * memory.beat_bytes, has_data=bool(data)
+            )
+        return worker
+
+    def launch(self, frames: int, buffers: Sequence[Array | None]) -> None:
+        calls, inputs, outputs = [], [], []
+        for kernel, buffer in zip(self.program.kernels, buffers):
+            counts, is_output = (
+                [kernel.steps(frames)],
+                bool(kernel.buffer and kernel.buffer.is_output),
+            )
+            if buffer is not None:
+                counts.append(len(buffer))
+                (outputs if is_output else inputs).append(buffer)
+            elif kernel.memory is not None:
+                counts.append(self.program.memories[kernel.memory].beats)
+            size = 0 if buffer is None else buffer.nbytes
+            dram = {"bytes": size, "is_output": is_output, "memory": kernel.memory}
+            calls.append({"name": kernel.name, "counts": counts, **dram})
+        waves = [calls[first:stop] for first, stop in pairwise([0, *self._cuts, len(calls)])]
+        with self._lock:
+            if not (self._worker and self._worker.is_usable):
+                self._worker = self._start()
+            reply = self._worker.call("launch", inputs, outputs, waves=waves)
+        if reply:
+            raise self._deadlock(reply["blocked"])
+
+    def _deadlock(self, lines: Sequence[int]) -> DeadlockError:
+        source, waits = self.program.source.splitlines(), {}
+        numbers = {channel.name: n for n, channel in enumerate(self.program.channels)}
+        for line in lines:
+            for verb, name in re.findall(r"(read|write)_channel_intel\((\w+)", source[line - 1]):
+                channel = self.program.channels[numbers[name]]
+                waits[channel.reader if verb == "read" else channel.writer] = numbers[name]
+        return deadlock_error(self.program, waits)
+
+
+def _spans(channel: ChannelSpec, cut: int) -> bool:
+    return (channel.writer < cut) != (channel.reader < cut)
+
+
+def _wave_cuts(program: Program) -> list[int]:
+    """The first kernel of each later wave. A cut goes where the least data crosses it, and never
+    between kernels that talk both ways."""
+
+    def crossing(cut: int) -> float:
+        spanning = (channel for channel in program.channels if _spans(channel, cut))
+        return sum(c.words * c.word_bytes if c.writer < c.reader else math.inf for c in spanning)
+
+    cuts = [0]
+    while (limit := cuts[-1] + _MAX_CONCURRENT) < len(program.kernels):
+        cuts.append(min(range(limit, limit - _MAX_CONCURRENT // 2, -1), key=crossing))
+    return cuts[1:]

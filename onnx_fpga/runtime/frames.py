@@ -1,0 +1,77 @@
+"""Checks a user's arrays, and moves frames between them and the kernels' buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from onnx_fpga.errors import InputError
+from onnx_fpga.ir.shape import Shape
+from onnx_fpga.ir.types import Array
+from onnx_fpga.runtime.program import BufferSpec, TensorSpec
+
+
+def check_feeds(
+    specs: Sequence[TensorSpec], feeds: Mapping[str, ArrayLike]
+) -> tuple[dict[str, Array], int]:
+    """The inputs as arrays with a leading frame axis, and the number of frames."""
+    names = [spec.name for spec in specs]
+    if not isinstance(feeds, Mapping):
+        raise InputError(f"run takes a dict of the inputs {names}; design(x) takes them in order")
+    missing, unknown = [n for n in names if n not in feeds], [n for n in feeds if n not in names]
+    if missing or unknown:
+        problems = [f"input {n!r} is missing" for n in missing]
+        problems += [f"there is no input {n!r}" for n in unknown]
+        raise InputError(f"{'; '.join(problems)}. The design takes {names}")
+    arrays = {spec.name: _as_frames(spec, feeds[spec.name]) for spec in specs}
+    counts = {spec.name: len(arrays[spec.name]) for spec in specs if spec.shape}
+    if len(set(counts.values())) > 1:
+        listed = ", ".join(f"{name!r} has {count}" for name, count in counts.items())
+        raise InputError(f"every input needs the same number of frames, but {listed}")
+    frames = next(iter(counts.values()), 1)
+    return {n: np.broadcast_to(x, (frames, *x.shape[1:])) for n, x in arrays.items()}, frames
+
+
+def _as_frames(spec: TensorSpec, value: ArrayLike) -> Array:
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"input {spec.name!r} is not an array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"input {spec.name!r} holds {array.dtype}, not {spec.dtype}")
+    if np.dtype(spec.dtype).kind != "f" and array.dtype != spec.dtype:
+        with np.errstate(invalid="ignore"):
+            if not np.array_equal(array.astype(spec.dtype), array):
+                raise InputError(f"input {spec.name!r} has values that {spec.dtype} cannot hold")
+    shape, given = spec.shape, Shape(array.shape)
+    if len(given) != len(shape) or given[1:] != shape[1:] or (shape and given[0] % shape[0]):
+        frames = ", or several such frames joined along axis 0" if shape else ""
+        raise InputError(f"input {spec.name!r} has shape {given}; it must be {shape}{frames}")
+    return array.reshape(-1, *shape)
+
+
+def new_buffer(spec: BufferSpec, frames: int) -> Array:
+    return np.zeros((spec.beats(frames), spec.beat), spec.tensor.dtype)
+
+
+def pack(spec: BufferSpec, values: Array, frames: int) -> Array:
+    """A buffer for `frames` frames, of which `values` are the first."""
+    buffer = new_buffer(spec, frames)
+    whole, rest = divmod(values.size, spec.payload)
+    flat = values.reshape(-1)
+    buffer[:whole, : spec.payload] = flat[: values.size - rest].reshape(whole, spec.payload)
+    buffer[whole : whole + 1, :rest] = flat[values.size - rest :]
+    return buffer
+
+
+def unpack(spec: BufferSpec, buffer: Array, target: Array) -> None:
+    target[...] = buffer[:, : spec.payload].reshape(-1)[: target.size].reshape(target.shape)
+
+
+def join(spec: TensorSpec, frames: Array) -> Array:
+    """Frames along axis 0. A single rank-0 result stays rank 0."""
+    if spec.shape:
+        return frames.reshape(len(frames) * spec.shape[0], *spec.shape[1:])
+    return frames.reshape(()) if len(frames) == 1 else frames

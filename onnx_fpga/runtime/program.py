@@ -1,0 +1,89 @@
+"""What a runner needs to know about a design."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from onnx_fpga.ir.shape import Shape, ceil_div
+from onnx_fpga.ir.types import Array
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output of the model, for one frame."""
+
+    name: str
+    dtype: str
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class BufferSpec:
+    """DRAM for an input or output. It holds `tensor` in beats of `beat` elements, of which the
+    first `payload` are data."""
+
+    tensor: TensorSpec
+    is_output: bool
+    beat: int
+    payload: int
+
+    def beats(self, frames: int) -> int:
+        return ceil_div(frames * self.tensor.shape.size, self.payload)
+
+
+@dataclass(frozen=True, eq=False)
+class MemorySpec:
+    """DRAM that lasts as long as the design: weights, whose `data` is uploaded once, or room for
+    what the kernels spill."""
+
+    name: str
+    beats: int
+    beat_bytes: int
+    data: Array | None = field(repr=False)
+
+
+@dataclass(frozen=True)
+class KernelSpec:
+    """A kernel takes its steps. One with DRAM takes a pointer first, and the beats there last.
+    That DRAM is its `buffer`, or the `memory` at that position in the program."""
+
+    name: str
+    layer: str
+    replica: int
+    period: int
+    tail: int
+    latency: int
+    private_bytes: int
+    dram_bytes_per_frame: float
+    buffer: BufferSpec | None
+    memory: int | None
+
+    def steps(self, frames: int) -> int:
+        return frames * self.period + self.tail
+
+
+@dataclass(frozen=True)
+class ChannelSpec:
+    """`writer` and `reader` are positions among the kernels. `words` pass in each frame.
+    A channel runs forwards, unless it returns a spill's free blocks."""
+
+    name: str
+    depth: int
+    word_bytes: int
+    words: int
+    writer: int
+    reader: int
+
+
+@dataclass(frozen=True)
+class Program:
+    """Kernels are in topological order, one replica after another."""
+
+    source: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    kernels: tuple[KernelSpec, ...]
+    channels: tuple[ChannelSpec, ...]
+    memories: tuple[MemorySpec, ...]
+    replicas: int
+    dram_bytes_per_cycle: float

@@ -1,0 +1,163 @@
+"""The simulator: the generated kernels, compiled as C by the system's compiler."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+
+from onnx_fpga.errors import RunnerError
+from onnx_fpga.ir.types import Array
+from onnx_fpga.runtime.cache import cached_build
+from onnx_fpga.runtime.deadlock import deadlock_error
+from onnx_fpga.runtime.program import Program
+from onnx_fpga.runtime.runner import Runner
+
+# The structs of simulator.h. Every field has eight bytes.
+FIFO = np.dtype(
+    [
+        (name, np.int64)
+        for name in ["depth", "word_bytes", "written", "read", "peak", "mask", "words", "written_at", "read_at", "seen"]
+    ]
+)
+TASK = np.dtype(
+    [
+        (name, np.float64 if name == "cycles_per_step" else np.int64)
+        for name in ["steps", "beats", "stack_bytes", "latency", "cycles_per_step", "dram", "busy", "stalled", "waits_on", "done", "context"]
+    ]
+)
+_DEADLOCKED, _OUT_OF_MEMORY = 1, 2
+_HERE = Path(__file__).parent
+_STACK_BYTES = 2**20
+# A plain run deepens each FIFO to about this size, so that kernels take long turns.
+_FIFO_BYTES = 2**14
+_FLAGS = ["-std=gnu11", "-fPIC", "-fsigned-char", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-w"]
+# Coroutines switch stacks behind the back of a shadow stack.
+_X86_FLAGS = ["-march=native", "-fcf-protection=none"]
+
+
+def find_compiler() -> list[str] | None:
+    command = shlex.split(os.environ.get("CC") or "cc")
+    return command if command and shutil.which(command[0]) else None
+
+
+@cache
+def _target(*command: str) -> str:
+    """The compiler's version and the processor's features, on which a build depends."""
+    macros = subprocess.run([*command, "-dM", "-E", "-xc", os.devnull], capture_output=True)
+    return "".join(sorted(macros.stdout.decode(errors="replace").splitlines(keepends=True)))
+
+
+def _compile(suffix: str, source: str, options: Sequence[str]) -> Path:
+    if (compiler := find_compiler()) is None:
+        raise RunnerError("the simulator needs a C compiler: install gcc or clang, or set CC")
+    command = [*compiler, *_FLAGS, *(_X86_FLAGS if platform.machine() == "x86_64" else [])]
+    headers = [(_HERE / name).read_text("utf-8") for name in ("simulator.h", "opencl_shim.h")]
+
+    def build(target: Path) -> None:
+        target.with_suffix(".c").write_text(source, "utf-8")
+        files = [f"-I{_HERE}", "-o", str(target), str(target.with_suffix(".c"))]
+        result = subprocess.run([*command, *files, *options], capture_output=True, text=True)
+        if result.returncode:
+            raise RunnerError(f"{compiler[0]} could not build the kernels:\n{result.stderr[:2000]}")
+
+    return cached_build(suffix, "\n".join([_target(*command), *options, *headers, source]), build)
+
+
+def _as_c(program: Program) -> str:
+    """The OpenCL with each kernel handed its task, and each loop counting its iterations."""
+    source = re.sub(
+        r"^__kernel void (\w+)\(",
+        r"static __attribute__((noinline)) void \1(struct task *task, struct fifo *fifos, ",
+        program.source,
+        flags=re.MULTILINE,
+    )
+    source = re.sub(
+        r"^( *for \(int step = .*\+\+step)\)",
+        r"\1, task->busy += COUNT_CYCLES)",
+        source,
+        flags=re.MULTILINE,
+    )
+    calls = [
+        f"case {number}: {kernel.name}(task, fifos, "
+        + ("task->dram, task->steps, task->beats" if kernel.dram_bytes_per_frame else "task->steps")
+        + "); break;"
+        for number, kernel in enumerate(program.kernels)
+    ]
+    return "\n".join(
+        [
+            '#include "opencl_shim.h"',
+            f"enum {{ {', '.join(f'fifo_{channel.name}' for channel in program.channels)} }};",
+            source,
+            "void run_kernel(long number, struct task *task, struct fifo *fifos) {",
+            "switch (number) {",
+            *calls,
+            "}}",
+        ]
+    )
+
+
+class Simulator(Runner):
+    """With `counts_cycles`, FIFOs have their true depths and every kernel keeps a clock."""
+
+    def __init__(self, program: Program, counts_cycles: bool = False) -> None:
+        super().__init__(program)
+        self._counts_cycles = counts_cycles
+
+    @cached_property
+    def _library(self) -> ctypes.CDLL:
+        scheduler = _compile(".o", (_HERE / "simulator.c").read_text("utf-8"), ["-O2", "-c"])
+        options = ["-O2", "-ftree-vectorize", f"-DCOUNT_CYCLES={int(self._counts_cycles)}"]
+        path = _compile(".so", _as_c(self.program), [*options, "-shared", str(scheduler), "-lm"])
+        library = ctypes.CDLL(str(path))
+        pointer, count = ctypes.c_void_p, ctypes.c_long
+        library.simulate.argtypes = [pointer, pointer, count, pointer, count, count]
+        return library
+
+    @property
+    def concurrency(self) -> int:
+        return os.cpu_count() or 1
+
+    def launch(self, frames: int, buffers: Sequence[Array | None]) -> None:
+        self.execute(frames, buffers)
+
+    def execute(
+        self, frames: int, buffers: Sequence[Array | None], cycles_per_step: Sequence[float] = ()
+    ) -> tuple[Array, Array]:
+        """Runs the kernels, and gives the final state of every task and every FIFO."""
+        kernels, channels, library = self.program.kernels, self.program.channels, self._library
+        tasks, fifos = np.zeros(len(kernels), TASK), np.zeros(len(channels), FIFO)
+        tasks["steps"] = [kernel.steps(frames) for kernel in kernels]
+        tasks["latency"] = [kernel.latency for kernel in kernels]
+        tasks["stack_bytes"] = [_STACK_BYTES + 2 * kernel.private_bytes for kernel in kernels]
+        memories = [
+            np.empty((m.beats, m.beat_bytes), np.uint8) if m.data is None else m.data
+            for m in self.program.memories
+        ]
+        for task, kernel, buffer in zip(tasks, kernels, buffers):
+            if (dram := buffer if kernel.memory is None else memories[kernel.memory]) is not None:
+                task["dram"], task["beats"] = dram.ctypes.data, len(dram)
+        tasks["cycles_per_step"] = cycles_per_step or 0
+        fifos["word_bytes"] = [channel.word_bytes for channel in channels]
+        fifos["depth"] = [channel.depth for channel in channels]
+        if not self._counts_cycles:
+            fifos["depth"] = np.maximum(fifos["depth"], _FIFO_BYTES // fifos["word_bytes"] - 2)
+        outcome = library.simulate(
+            library.run_kernel, tasks.ctypes.data, len(tasks), fifos.ctypes.data, len(fifos),
+            self._counts_cycles,
+        )  # fmt: skip
+        if outcome == _OUT_OF_MEMORY:
+            raise RunnerError("the simulator ran out of memory for the design's buffers")
+        if outcome == _DEADLOCKED:
+            waits = {n: int(task["waits_on"]) for n, task in enumerate(tasks) if not task["done"]}
+            raise deadlock_error(self.program, waits)
+        return tasks, fifos

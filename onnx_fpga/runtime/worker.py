@@ -1,0 +1,89 @@
+"""The parent's side of the process that hosts OpenCL kernels."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import weakref
+from collections.abc import Mapping, Sequence
+from multiprocessing import Pipe
+from pathlib import Path
+from typing import Any
+
+from onnx_fpga.errors import RunnerError
+from onnx_fpga.ir.types import Array
+
+
+class Worker:
+    """A fresh interpreter, since a forked child's kernels never finish. Any fault ends it, so no
+    word that is left in a channel can reach a later run."""
+
+    def __init__(self, title: str, platform: str, environment: Mapping[str, str]) -> None:
+        self._title, self._owner = title, os.getpid()
+        self._connection, theirs = Pipe()
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        script = Path(__file__).with_name("opencl_worker.py")
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", str(script), str(theirs.fileno()), platform],
+            env={**os.environ, **environment},
+            stdin=subprocess.DEVNULL,
+            stdout=self._log,
+            stderr=self._log,
+            pass_fds=[theirs.fileno()],
+            start_new_session=True,  # Ctrl-C goes to the parent, which then ends the worker.
+        )
+        theirs.close()
+        self.stop = weakref.finalize(self, _end, self._owner, self._process, self._log)
+
+    @property
+    def is_usable(self) -> bool:
+        return self._owner == os.getpid() and self._process.poll() is None
+
+    def call(
+        self,
+        command: str,
+        inputs: Sequence[Array] = (),
+        outputs: Sequence[Array] = (),
+        **arguments: Any,
+    ) -> dict[str, Any]:
+        """Sends a request with its input buffers, and fills the output buffers. A reply that is
+        not empty tells of a fault."""
+        try:
+            self._connection.send_bytes(json.dumps({"command": command, **arguments}).encode())
+            for buffer in inputs:
+                self._connection.send_bytes(buffer.reshape(-1).view("u1").data)
+            reply: dict[str, Any] = json.loads(self._connection.recv_bytes())
+            for buffer in () if reply else outputs:
+                self._connection.recv_bytes_into(buffer.reshape(-1).view("u1").data)
+        except (EOFError, ConnectionError):
+            raise self._crash() from None
+        except BaseException:
+            self.stop()
+            raise
+        if reply:
+            self.stop()
+        if "error" in reply:
+            raise RunnerError(f"{self._title} failed: {reply['error'][:2000]}")
+        return reply
+
+    def _crash(self) -> RunnerError:
+        status = self._process.wait()
+        cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        self._log.seek(0)
+        output = self._log.read().decode(errors="replace").strip()[-2000:]
+        self.stop()
+        return RunnerError(
+            f"{self._title} stopped ({cause}). The next run starts it afresh; `onnx-fpga doctor` "
+            f"checks the installation.\n{output}".strip()
+        )
+
+
+def _end(owner: int, process: subprocess.Popen[bytes], log: Any) -> None:
+    if owner == os.getpid():
+        process.kill()
+        process.wait()
+        log.close()

@@ -1,0 +1,1 @@
+"""Chooses every layer's parallelism, within a budget and a board."""

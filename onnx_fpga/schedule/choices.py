@@ -1,0 +1,84 @@
+"""A schedule as users read and edit it: `schedule.json`."""
+
+from __future__ import annotations
+
+import difflib
+import json
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from onnx_fpga.errors import ScheduleError
+from onnx_fpga.hardware.engine import Knobs
+from onnx_fpga.hardware.pipeline import Pipeline
+
+ScheduleSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
+MAX_REPLICAS = 16
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What the user has fixed. The search fills in the rest."""
+
+    layers: Mapping[str, Knobs] = field(default_factory=dict)
+    replicas: int | None = None
+
+    @staticmethod
+    def read(source: ScheduleSource) -> Choices:
+        if source is None:
+            return Choices()
+        content = _load(Path(source)) if isinstance(source, str | os.PathLike) else source
+        if not isinstance(content, Mapping):
+            raise ScheduleError('a schedule is an object such as {"layers": {"conv1": {...}}}')
+        require_known(content, ("replicas", "layers"), "the schedule has no key")
+        layers, replicas = content.get("layers", {}), content.get("replicas")
+        if not isinstance(layers, Mapping):
+            raise ScheduleError('the schedule\'s "layers" must map layer names to their choices')
+        for name, knobs in layers.items():
+            if not isinstance(knobs, Mapping):
+                raise ScheduleError(f"layer {name!r} of the schedule must map keys to values")
+        if replicas is not None and (type(replicas) is not int or not 0 < replicas <= MAX_REPLICAS):
+            raise ScheduleError(
+                f'the schedule\'s "replicas" is {replicas!r}: use a whole number from 1 to '
+                f"{MAX_REPLICAS}"
+            )
+        return Choices({name: dict(knobs) for name, knobs in layers.items()}, replicas)
+
+
+def describe(pipeline: Pipeline) -> dict[str, Any]:
+    """Every choice in a pipeline, in the form that `Choices.read` takes."""
+    layers = {
+        kernel.name: {"engine": kernel.stage.kind, **kernel.stage.knobs}
+        for kernel in pipeline.kernels
+        if kernel.role
+    }
+    return {"replicas": pipeline.replicas, "layers": layers}
+
+
+def require_known(names: Collection[str], known: Collection[str], problem: str) -> None:
+    for name in names:
+        if name not in known:
+            close = difflib.get_close_matches(str(name), known, n=3)
+            hint = "did you mean" if close else "expected one of"
+            listed = ", ".join(map(repr, close or list(known)[:20]))
+            raise ScheduleError(f"{problem} {name!r}; {hint} {listed}")
+
+
+def _load(path: Path) -> object:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        content: dict[str, Any] = {}
+        for key, value in pairs:
+            if content.setdefault(key, value) != value:
+                raise ScheduleError(f"{path} gives {key!r} twice; keep one")
+        return content
+
+    try:
+        return json.loads(path.read_bytes(), object_pairs_hook=unique)
+    except OSError as error:
+        raise ScheduleError(f"cannot read the schedule {path}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        raise ScheduleError(f"{path} is not UTF-8 ({error}); save it as UTF-8") from None
+    except json.JSONDecodeError as error:
+        raise ScheduleError(f"{path} is not valid JSON: {error}") from None

@@ -1,0 +1,57 @@
+"""Elementwise fusion."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from onnx_fpga.ir.formula import Formula
+from onnx_fpga.ir.graph import Graph, Node, Port, Tensor
+from onnx_fpga.ir.ops import Map
+from onnx_fpga.ir.shape import Shape, common_refinement
+
+# Keeps a kernel's pipeline, and the time to fuse a long chain, bounded.
+_MAX_STEPS = 96
+
+
+def fuse_elementwise(graph: Graph) -> Graph:
+    """Merges each Map into the one Map that reads it, even by several paths, as in x * sigmoid(x).
+
+    A result that is broadcast stays apart, since fusing would compute it many times over.
+    """
+    # The fused node that each node ended in, named by its output.
+    homes: dict[Node | Port, Tensor] = {}
+    fused: dict[Tensor, Node] = {}
+    for node in reversed(graph.nodes):
+        readers = {homes.get(reader) for reader in graph.readers[node.output]}
+        home = readers.pop() if len(readers) == 1 else None
+        if home and (merged := _absorb(fused[home], node)):
+            homes[node], fused[home] = home, merged
+        else:
+            homes[node], fused[node.output] = node.output, node
+    return graph.rebuilt(reversed(fused.values()))
+
+
+def _absorb(reader: Node, source: Node) -> Node | None:
+    if not isinstance(reader.op, Map) or not isinstance(source.op, Map):
+        return None
+    outer, inner = reader.op.collapsed(), source.op.collapsed()
+    too_long = len(outer.formula.steps) + len(inner.formula.steps) > _MAX_STEPS
+    if too_long or inner.shape.size != outer.shape.size:
+        return None
+    if (shape := common_refinement(outer.shape, inner.shape)) is None:
+        return None
+    places: dict[tuple[Tensor, Shape], int] = {}
+
+    def operand(tensor: Tensor, operand_shape: Shape) -> Formula:
+        place = places.setdefault((tensor, operand_shape), len(places))
+        return Formula.operand(place, tensor.dtype)
+
+    inlined = inner.formula.substitute(
+        list(map(operand, source.inputs, inner.refined(shape).operands))
+    )
+    operands = [
+        inlined if tensor is source.output else operand(tensor, operand_shape)
+        for tensor, operand_shape in zip(reader.inputs, outer.refined(shape).operands)
+    ]
+    inputs, shapes = zip(*places)
+    return replace(reader, op=Map(outer.formula.substitute(operands), shapes), inputs=inputs)

@@ -1,0 +1,185 @@
+"""Channels-last streams: chooses the order in which every tensor travels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from onnx_fpga.ir import ops
+from onnx_fpga.ir.graph import Graph, Node, Origin, Tensor
+from onnx_fpga.ir.layout import Layout, Part, whole_axes
+from onnx_fpga.ir.op import Op
+from onnx_fpga.ir.shape import Shape
+from onnx_fpga.ir.view import View
+
+
+def choose_stream_order(graph: Graph) -> Graph:
+    """Rewrites the graph so that every tensor's row-major order is the order of its stream.
+
+    A Transpose only relabels the order. Elementwise ops, reductions, slices and joins take
+    whatever order arrives, and constants are permuted to suit, as are the weights of a dense layer
+    after a flatten. A window needs its input channels-last, and ports keep ONNX's order. A reorder
+    goes in only where those demands clash.
+    """
+    streams = _Streams()
+    for node in graph.nodes:
+        streams.lower(node)
+    outputs = []
+    for port in graph.outputs:
+        if producer := graph.producers.get(port.tensor):
+            streams.origin = producer.origin
+        outputs.append(replace(port, tensor=streams.row_major(port.tensor)))
+    return replace(graph, outputs=tuple(outputs)).rebuilt(streams.nodes)
+
+
+class _Streams:
+    """Maps each tensor of the old graph to the tensors that carry it, by layout."""
+
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.origin = Origin("", "")
+        self._carriers: dict[Tensor, dict[Layout, Tensor]] = {}
+
+    def lower(self, node: Node) -> None:
+        self.origin, op, inputs = node.origin, node.op, node.inputs
+        match op:
+            case ops.Transpose():
+                parts = self._parts(inputs[0], op.source)
+                tensor = self._ordered(inputs[0], parts, op.source)
+                moved = (part._replace(axis=op.order.index(part.axis)) for part in parts)
+                layout = Layout.of(moved, op.shape)
+            case ops.Reshape():
+                layout, tensor = self._first(inputs[0])
+                tensor = self._emit(op, [tensor])
+            case ops.Map():
+                layout, tensor = self._map(op.collapsed(), inputs)
+            case ops.Reduce():
+                layout, tensor = self._reduce(op, inputs[0])
+            case ops.MatMul():
+                layout, tensor = self._product(op, inputs)
+            case ops.Concat():
+                layout, tensor = self._concat(op, inputs)
+            case View():
+                layout, tensor = self._view(op, inputs[0])
+            case _:
+                layout = Layout.row_major(op.shape.size)
+                tensor = self._emit(op, [self.row_major(tensor) for tensor in inputs])
+        self._carriers[node.output] = {layout: tensor}
+
+    def row_major(self, tensor: Tensor) -> Tensor:
+        return self._carrier(tensor, Layout.row_major(tensor.shape.size))
+
+    def _emit(self, op: Op, inputs: Sequence[Tensor]) -> Tensor:
+        if all(tensor.value is not None for tensor in inputs):
+            node = Node.create(op, inputs, self.origin)
+            return Tensor.constant(node.evaluate([t.value for t in inputs if t.value is not None]))
+        self.nodes.append(Node.create(op, inputs, self.origin))
+        return self.nodes[-1].output
+
+    def _first(self, tensor: Tensor) -> tuple[Layout, Tensor]:
+        known = self._carriers.setdefault(tensor, {Layout.row_major(tensor.shape.size): tensor})
+        return next(iter(known.items()))
+
+    def _carrier(self, tensor: Tensor, wanted: Layout) -> Tensor:
+        layout, source = self._first(tensor)
+        known = self._carriers[tensor]
+        if wanted not in known:
+            if layout.split(stride for _, stride in wanted.loops) is None:
+                layout, source = Layout.row_major(tensor.shape.size), self.row_major(tensor)
+            before = layout.split(stride for _, stride in wanted.loops) or []
+            after = wanted.split(stride for _, stride in layout.loops) or []
+            shape, order = Shape(size for size, _ in before), tuple(map(before.index, after))
+            is_constant = source.value is not None
+            move = ops.Transpose(shape, order) if is_constant else View.permutation(shape, order)
+            known[wanted] = self._emit(move, [source])
+        return known[wanted]
+
+    def _ordered(self, tensor: Tensor, parts: Sequence[Part], shape: Shape) -> Tensor:
+        return self._carrier(tensor, Layout.of(parts, shape))
+
+    def _parts(self, tensor: Tensor, shape: Shape) -> list[Part]:
+        """The order in which a tensor arrives or, if `shape` cannot describe that, row-major."""
+        return self._first(tensor)[0].parts(shape) or whole_axes(shape)
+
+    def _leader(self, options: Sequence[tuple[Tensor, Shape]]) -> tuple[Tensor, Shape] | None:
+        """The run-time input whose order the others follow. A plain channels-last one is best."""
+
+        def rank(option: tuple[Tensor, Shape]) -> tuple[bool, int]:
+            layout = self._first(option[0])[0]
+            return layout.is_row_major, len(layout.loops)
+
+        return min((o for o in options if o[0].value is None), key=rank, default=None)
+
+    def _map(self, op: ops.Map, inputs: Sequence[Tensor]) -> tuple[Layout, Tensor]:
+        pairs = list(zip(inputs, op.operands))
+        leader = self._leader([pair for pair in pairs if pair[1] == op.shape])
+        parts = self._parts(*leader) if leader else whole_axes(op.shape)
+        tensors = [self._ordered(t, [p for p in parts if s[p.axis] > 1], s) for t, s in pairs]
+        shapes = tuple(Shape(min(p.size, s[p.axis]) for p in parts) for s in op.operands)
+        return Layout.of(parts, op.shape), self._emit(ops.Map(op.formula, shapes), tensors)
+
+    def _reduce(self, op: ops.Reduce, source: Tensor) -> tuple[Layout, Tensor]:
+        parts = self._parts(source, op.source)
+        tensor = self._ordered(source, parts, op.source)
+        runs = [
+            (is_reduced, Shape(part.size for part in run).size)
+            for is_reduced, run in groupby(parts, key=lambda part: part.axis in op.axes)
+        ]
+        # The engine takes one run of neighbouring axes, so separate runs are reduced in turn.
+        shape = Shape(size for _, size in runs)
+        steps = [(axis,) for axis, (is_reduced, _) in enumerate(runs) if is_reduced] or [()]
+        for axes in reversed(steps):
+            step = ops.Reduce(op.combiner, shape, axes, op.epilogue if axes == steps[0] else None)
+            tensor, shape = self._emit(step, [tensor]), step.shape
+        return Layout.of((p for p in parts if p.axis not in op.axes), op.shape), tensor
+
+    def _product(self, op: ops.MatMul, inputs: Sequence[Tensor]) -> tuple[Layout, Tensor]:
+        left_shape, _, *per_column = op.input_shapes
+        arriving = self._parts(inputs[0], left_shape)
+        batch, rows, groups, depth = ([p for p in arriving if p.axis == a] for a in range(4))
+        column = Part(3, op.columns, 1)
+
+        def moved(parts: list[Part], by: int) -> list[Part]:
+            return [part._replace(axis=part.axis - by) for part in parts]
+
+        orders = [
+            batch + rows + groups + depth,
+            [*batch, *moved(groups + depth, 1), column],
+            *[moved([*groups, column], 2)] * len(per_column),
+        ]
+        tensors = list(map(self._ordered, inputs, orders, op.input_shapes))
+        return Layout.of([*batch, *rows, *groups, column], op.shape), self._emit(op, tensors)
+
+    def _concat(self, op: ops.Concat, inputs: Sequence[Tensor]) -> tuple[Layout, Tensor]:
+        pairs = list(zip(inputs, op.input_shapes))
+        leader = self._leader([pair for pair in pairs if pair[1][1] > 1]) or self._leader(pairs)
+        parts = self._parts(*leader) if leader else whole_axes(op.shape)
+        joined = [n for n, part in enumerate(parts) if part.axis == 1]
+        outermost = [n + 1 for n, part in enumerate(parts) if part.axis == 0]
+        place = joined[-1] if joined else max(outermost, default=0)
+        outer, inner = ([p for p in run if p.axis != 1] for run in (parts[:place], parts[place:]))
+        tensors = [self._ordered(t, [*outer, Part(1, s[1], 1), *inner], s) for t, s in pairs]
+        outer_size, inner_size = (Shape(p.size for p in run).size for run in (outer, inner))
+        layout = Layout.of([*outer, Part(1, op.shape[1], 1), *inner], op.shape)
+        return layout, self._emit(ops.Concat(outer_size, op.widths, inner_size), tensors)
+
+    def _view(self, view: View, source: Tensor) -> tuple[Layout, Tensor]:
+        drivers = [[axis for axis, _ in index.terms] for index in view.coordinates]
+        # An axis that arrives in pieces is gathered where its innermost piece is.
+        places = {part.axis: n for n, part in enumerate(self._parts(source, view.source))}
+        source_order = sorted(places, key=places.__getitem__)
+        result_order = list(range(len(view.result)))
+        if view.is_window:
+            source_order.sort(key=lambda axis: drivers[axis][:1])
+        else:
+            result_order = list(dict.fromkeys(a for axis in source_order for a in drivers[axis]))
+            for axis in range(len(view.result)):
+                if axis not in result_order:
+                    result_order.insert(result_order.index(axis - 1) + 1 if axis else 0, axis)
+        result_order = [axis for axis in result_order if view.result[axis] > 1]
+        tensor = self._ordered(source, whole_axes(view.source, source_order), view.source)
+        moved = view.reordered(source_order, result_order)
+        if moved != View.permutation(moved.source, range(len(moved.source))):
+            tensor = self._emit(moved, [tensor])
+        return Layout.of(whole_axes(view.result, result_order), view.result), tensor
