@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from onnx_fpga.expansions.concat import Concat
+from onnx_fpga.expansions.embedding import Embedding
 from onnx_fpga.expansions.lookup import Lookup
 from onnx_fpga.expansions.map import Map
 from onnx_fpga.expansions.matvec import MatVec
@@ -17,7 +18,8 @@ from onnx_fpga.hardware.engine import Engine
 from onnx_fpga.ir.graph import Node
 
 ENGINES: tuple[type[Engine], ...] = (
-    Map, Reduce, Scan, MatVec, Systolic, Route, Reorder, Concat, Lookup, Scatter, Recurrent,
+    Map, Reduce, Scan, MatVec, Systolic, Recurrent,
+    Route, Reorder, Concat, Lookup, Embedding, Scatter,
 )  # fmt: skip
 
 

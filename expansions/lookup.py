@@ -26,7 +26,7 @@ class Lookup(Engine):
 
     @classmethod
     def candidates(cls, node: Node) -> Iterator[Engine]:
-        if isinstance(op := node.op, ops.Lookup):
+        if isinstance(op := node.op, ops.Lookup) and node.in_dram is None:
             yield from (cls(node, op, lanes) for (lanes,) in tiles(op.table[2:]))
 
     @property

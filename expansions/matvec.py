@@ -40,9 +40,11 @@ class MatVec(TiledEngine):
 
     @classmethod
     def candidates(cls, node: Node) -> Iterator[Engine]:
-        if not isinstance(op := node.op, ops.MatMul) or chain_lengths(node, op):
+        if not isinstance(op := node.op, ops.MatMul):
             return
-        shape = node.window.result if node.window else op.input_shapes[0]
+        if node.in_dram is None and chain_lengths(node, op):
+            return
+        shape = node.windows[0].result if 0 in node.windows else op.input_shapes[0]
         sizes = tuple(size for size in shape if size > 1)
         batch, rows, groups, depth = axis_runs(sizes, op.input_shapes[0])
         columns = lane_counts(op.columns, padded=True)
@@ -61,7 +63,7 @@ class MatVec(TiledEngine):
 
     @property
     def knobs(self) -> Knobs:
-        space, window = self.space, self.node.window
+        space, window = self.space, self.node.windows.get(0)
         # The taps of a window are the axes that share a coordinate with another axis.
         sliding = [i.terms for i in window.coordinates if len(i.terms) > 1] if window else []
         taps = space.lanes({axis for terms in sliding for axis, _ in terms} & set(self.depth))
@@ -93,7 +95,9 @@ class MatVec(TiledEngine):
     def _accumulator(self) -> Accumulator:
         space, dtype = self.space, working_type(self.op.dtype)
         lanes, folds = self.width // space.lanes(self.depth), space.counts[self._column]
-        return Accumulator("add", dtype, lanes, space.count(self.depth), folds, folds + space.idle)
+        fused = space.lanes(self.depth) == 1 and not self.op.has_bias
+        rounds, period = space.count(self.depth), folds + space.idle
+        return Accumulator("add", dtype, lanes, rounds, folds, period, fused)
 
     @property
     def latency(self) -> int:

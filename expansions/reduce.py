@@ -34,7 +34,7 @@ class Reduce(TiledEngine):
     def candidates(cls, node: Node) -> Iterator[Engine]:
         if not isinstance(op := node.op, ops.Reduce) or not (runs := op.runs):
             return
-        sizes = node.window.result if node.window else tuple(size for size in runs if size > 1)
+        sizes = node.windows[0].result if node.windows else tuple(size for size in runs if size > 1)
         outer, reduced, inner = axis_runs(sizes, runs)
         dtype = node.inputs[0].dtype
         for tile in tiles(sizes):

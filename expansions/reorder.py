@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnx_fpga.hardware.builder import KernelBuilder
@@ -32,8 +32,8 @@ class Reorder(TiledEngine):
             yield from (cls(node, Space(op.shape, tile), view) for tile in tiles(op.shape))
 
     @property
-    def window(self) -> View | None:
-        return self.view
+    def windows(self) -> Mapping[int, View]:
+        return {0: self.view} if self.view else {}
 
     @property
     def inputs(self) -> Sequence[Walk]:

@@ -1,4 +1,5 @@
-"""Systolic: the product of two streams, on a chain of processing elements."""
+"""Systolic: the product of two streams, on a chain of processing elements. The right-hand stream
+is a run-time tensor, or weights from DRAM."""
 
 from __future__ import annotations
 
@@ -82,6 +83,10 @@ class Systolic(Engine):
         return {**lanes, "rest": self.rest}
 
     @property
+    def family(self) -> int:
+        return self.chain
+
+    @property
     def width(self) -> int:
         return self.chain * self.depth_lanes * self.column_lanes
 
@@ -139,7 +144,8 @@ class Systolic(Engine):
     @property
     def _accumulator(self) -> Accumulator:
         dtype, lanes = working_type(self.op.dtype), self.chain * self.column_lanes
-        return Accumulator("add", dtype, lanes, self._rounds, self._folds, self._round_ticks)
+        timing = self._rounds, self._folds, self._round_ticks
+        return Accumulator("add", dtype, lanes, *timing, is_fused=self.depth_lanes == 1)
 
     @property
     def _result_slots(self) -> int:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from operator import attrgetter
 
 from onnx_fpga.codegen.netlist import Instance, Netlist, Wire
 from onnx_fpga.hardware.boards import Board
@@ -14,7 +15,9 @@ from onnx_fpga.report import LayerReport, PassReport, Report
 _LOGIC_RANGE = 0.6, 1.0
 
 
-def estimate(netlist: Netlist, board: Board, passes: Sequence[PassReport]) -> Report:
+def estimate(
+    netlist: Netlist, board: Board, limit: str, notes: Sequence[str], passes: Sequence[PassReport]
+) -> Report:
     instances = [instance for instance in netlist.instances if instance.replica == 0]
     replicas = len(netlist.instances) // len(instances) if instances else 1
     writers = {wire: n for n, instance in enumerate(instances) for wire in instance.outputs}
@@ -40,18 +43,28 @@ def estimate(netlist: Netlist, board: Board, passes: Sequence[PassReport]) -> Re
         logic_aluts=(low, high),
         dram_bytes_per_frame=dram_bytes,
         replicas=replicas,
-        limited_by=f"layer {slowest.name!r}"
-        if slowest and compute >= traffic
-        else "DRAM bandwidth",
+        limited_by=limit if compute >= traffic else "bandwidth",
         shortages=tuple(
             f"it needs {needed:,} {name}, {needed - available:,} more than {board.name} has"
             for name, needed, available in needs
             if needed > available
         ),
-        notes=(),
+        notes=(*notes, *_remedies(layers, ram_blocks > board.free_ram_blocks, dsps > board.dsps)),
         layers=layers,
         transformations=tuple(passes),
     )
+
+
+def _remedies(layers: Sequence[LayerReport], lacks_ram: bool, lacks_dsps: bool) -> list[str]:
+    notes = []
+    for lacking, what, used in (
+        (lacks_ram, "RAM blocks", attrgetter("ram_blocks")),
+        (lacks_dsps, "DSPs", attrgetter("dsps")),
+    ):
+        if lacking:
+            largest = sorted(layers, key=used, reverse=True)[:3]
+            notes.append(f"most {what}: " + ", ".join(f"{x.name!r} {used(x):,}" for x in largest))
+    return notes
 
 
 def _layer(instance: Instance, board: Board, writers: dict[Wire, int]) -> LayerReport:

@@ -9,6 +9,8 @@ from onnx_fpga.hardware.boards import Board
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.tables import format_table
 
+REMEDY = "A larger board, smaller input shapes, a quantised model or fewer layers would help"
+
 
 @dataclass(frozen=True)
 class LayerReport:
@@ -30,6 +32,12 @@ class LayerReport:
     output_lanes: tuple[int, ...]
     fifo_depths: tuple[int, ...]
 
+    @property
+    def choices(self) -> str:
+        """The parallelism, without what is at its least."""
+        shown = (f"{k}={v}" for k, v in self.parallelism.items() if v not in (0, 1, "chip"))
+        return " ".join(shown)
+
 
 @dataclass(frozen=True)
 class PassReport:
@@ -43,7 +51,8 @@ class PassReport:
 @dataclass(frozen=True)
 class Report:
     """Estimates, made without Intel's offline compiler. Totals cover all replicas, and leave out
-    the board's shell. `shortages` says why a design does not fit."""
+    the board's shell. `shortages` says why a design does not fit, and `limited_by` why it is
+    no faster: "compute" (DSPs), "RAM", "bandwidth", "logic", or the request itself."""
 
     board: Board
     cycles_per_frame: int
@@ -85,7 +94,7 @@ class Report:
                 layer.name,
                 layer.engine,
                 f"{layer.dtype}{layer.shape}",
-                " ".join(f"{k}={v}" for k, v in layer.parallelism.items() if v > 1),  # type: ignore[operator]
+                layer.choices,
                 layer.cycles,
                 "*" * (layer.cycles == slowest),
                 layer.dsps,
@@ -114,7 +123,7 @@ class Report:
             ["RAM blocks", f"{self.ram_blocks:,} of {board.free_ram_blocks:,}"],
             ["Logic (ALUTs)", f"{low:,} to {high:,} of {board.free_aluts:,}"],
             ["DRAM per frame", f"{self.dram_bytes_per_frame:,} bytes"],
-            ["Fits", "yes" if self.fits else "no: " + "; ".join(self.shortages)],
+            ["Fits", "yes" if self.fits else f"no: {'; '.join(self.shortages)}. {REMEDY}"],
             *(["Note", note] for note in self.notes),
         ]
         return format_table(["Estimates for", board.name], rows)

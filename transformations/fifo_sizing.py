@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,47 +22,55 @@ def size_fifos(pipeline: Pipeline) -> Pipeline:
     ahead of it. The depths therefore neither deadlock nor throttle. One timetable has the kernels'
     latencies. The other has none, as on the emulator, where a kernel's pipeline stores nothing.
     """
-    timed = _peaks(pipeline, lambda kernel: kernel.stage.latency)
-    untimed = _peaks(pipeline, lambda kernel: 1)
-    return replace(pipeline, depths={c: max(timed[c], untimed[c]) + _SLACK for c in timed})
+    timed = _levels(pipeline, lambda kernel: kernel.stage.latency)
+    untimed = _levels(pipeline, lambda kernel: 1)
+    depths = {c: max(timed[c].most, untimed[c].most) + _SLACK for c in timed}
+    for kernel in pipeline.kernels:
+        if depth := kernel.stage.own_depth:
+            depths[kernel.outputs[0]] = depth
+    backlogs = {c: min(timed[c].least, untimed[c].least) for c in timed}
+    return replace(pipeline, depths=depths, backlogs=backlogs)
 
 
-def _peaks(pipeline: Pipeline, latency: Callable[[Kernel], int]) -> dict[Channel, int]:
+class _Level(NamedTuple):
+    least: int
+    most: int
+
+
+def _levels(pipeline: Pipeline, latency: Callable[[Kernel], int]) -> dict[Channel, _Level]:
     """Times are those of the first frame's words: when each enters its FIFO, and leaves it."""
-    period = pipeline.period
+    period, kernels = pipeline.period, [k for k in pipeline.kernels if not k.stage.own_depth]
+    timed = {channel for kernel in kernels for channel in kernel.outputs}
     written: dict[Channel, Array] = {}
     read: dict[Channel, Array] = {}
 
-    def timetable(kernel: Kernel, bounds: Sequence[tuple[Array, Array]], late: bool) -> None:
-        clock, stage = _Clock(kernel.stage.period, period, bounds, late), kernel.stage
-        for port, channel in enumerate(kernel.inputs):
-            read[channel] = clock.times(stage.read_steps(port))
-        for port, channel in enumerate(kernel.outputs):
-            written[channel] = clock.times(stage.write_steps(port)) + latency(kernel)
+    def reads(kernel: Kernel) -> list[tuple[Channel, Array]]:
+        return [(c, kernel.stage.read_steps(n)) for n, c in enumerate(kernel.inputs) if c in timed]
 
-    def peaks() -> dict[Channel, int]:
-        return {channel: _peak(written[channel], read[channel], period) for channel in written}
+    def writes(kernel: Kernel) -> list[tuple[Channel, Array]]:
+        return [(c, kernel.stage.write_steps(n)) for n, c in enumerate(kernel.outputs)]
+
+    def timetable(kernel: Kernel, bounds: Sequence[tuple[Array, Array]], late: bool) -> None:
+        clock = _Clock(kernel.stage.period, period, bounds, late)
+        read.update((c, clock.times(steps)) for c, steps in reads(kernel))
+        written.update((c, clock.times(steps) + latency(kernel)) for c, steps in writes(kernel))
+
+    def levels() -> dict[Channel, _Level]:
+        return {channel: _level(written[channel], read[channel], period) for channel in written}
 
     # First as late as evenly paced outputs allow, so that no fast kernel runs far ahead.
-    for kernel in reversed(pipeline.kernels):
-        stage = kernel.stage
-        bounds = [
-            (stage.write_steps(port), read[channel] - latency(kernel))
-            for port, channel in enumerate(kernel.outputs)
-        ]
-        steps = np.arange(0 if bounds else stage.period)
-        timetable(kernel, bounds or [(steps, steps * period // stage.period)], late=True)
-    lazy = peaks()
+    for kernel in reversed(kernels):
+        bounds = [(steps, read[channel] - latency(kernel)) for channel, steps in writes(kernel)]
+        if not bounds:
+            steps = np.arange(kernel.stage.period)
+            bounds = [(steps, steps * period // len(steps))]
+        timetable(kernel, bounds, late=True)
+    lazy = levels()
     # Then as early as those inputs allow, so that nothing piles up before a fast kernel.
-    for kernel in pipeline.kernels:
-        if kernel.inputs:
-            bounds = [(kernel.stage.read_steps(n), written[c]) for n, c in enumerate(kernel.inputs)]
+    for kernel in kernels:
+        if bounds := [(steps, written[channel]) for channel, steps in reads(kernel)]:
             timetable(kernel, bounds, late=False)
-    return min(lazy, peaks(), key=_bits)
-
-
-def _bits(depths: dict[Channel, int]) -> int:
-    return sum(depth * c.stream.lanes * c.stream.dtype.itemsize for c, depth in depths.items())
+    return min(lazy, levels(), key=lambda found: sum(found[c].most * c.word.bits for c in found))
 
 
 class _Clock:
@@ -92,8 +101,10 @@ class _Clock:
         return times
 
 
-def _peak(written: Array, read: Array, period: int) -> int:
-    """The most words in a FIFO, counting all frames. A word holds its place until it is read."""
+def _level(written: Array, read: Array, period: int) -> _Level:
+    """How full a FIFO is as each word arrives, counting all frames. A word holds its place until
+    it is read."""
     frames, within = np.divmod(written - read[0], period)
     gone = frames * len(read) + np.searchsorted(read - read[0], within, "left")
-    return int((np.arange(1, len(written) + 1) - gone).max())
+    held = np.arange(1, len(written) + 1) - gone
+    return _Level(int(held.min()) - 1, int(held.max()))

@@ -128,7 +128,7 @@ class _Streams:
         ]
         # The engine takes one run of neighbouring axes, so separate runs are reduced in turn.
         shape = Shape(size for _, size in runs)
-        steps = [(axis,) for axis, (is_reduced, _) in enumerate(runs) if is_reduced] or [()]
+        steps: list[tuple[int, ...]] = [(n,) for n, run in enumerate(runs) if run[0]] or [()]
         for axes in reversed(steps):
             step = ops.Reduce(op.combiner, shape, axes, op.epilogue if axes == steps[0] else None)
             tensor, shape = self._emit(step, [tensor]), step.shape

@@ -13,27 +13,37 @@ _MAX_THINNING = 4
 
 
 def fuse_windows(graph: Graph) -> Graph:
-    """A view that only feeds a product or a reduction becomes that node's window. This removes
-    the widest channel of a convolution or a pool, which would carry every tap."""
+    """A view that only feeds a product or a reduction becomes a window of that node.
+
+    This removes the widest channel of a convolution or a pool, which would carry every tap. A
+    product of two streams buffers them anyway, so it takes in their transposes too.
+    """
     nodes = []
     for node in graph.nodes:
-        before = graph.producers.get(node.inputs[0])
-        alone = before and len(graph.readers[before.output]) == 1
-        if before and alone and isinstance(before.op, View) and _suits(before.op, node):
-            node = replace(node, inputs=(*before.inputs, *node.inputs[1:]), window=before.op)
-        nodes.append(node)
+        inputs, windows = list(node.inputs), {}
+        for position, tensor in enumerate(node.inputs[:2]):
+            before = graph.producers.get(tensor)
+            if not before or before.in_dram is not None or len(graph.readers[tensor]) > 1:
+                continue
+            if isinstance(before.op, View) and _suits(before.op, node, position):
+                inputs[position], windows[position] = before.inputs[0], before.op
+        nodes.append(replace(node, inputs=tuple(inputs), windows=windows))
     return graph.rebuilt(nodes)
 
 
-def _suits(view: View, node: Node) -> bool:
+def _suits(view: View, node: Node, position: int) -> bool:
+    if not view.address.is_affine:
+        return False
     if isinstance(node.op, Reduce):
-        runs, subsamples = node.op.runs, False
+        runs, is_cheap = node.op.runs, False
     elif isinstance(node.op, MatMul) and math.isfinite(view.fill):
-        # The fill also pads lanes, where it meets a weight of zero.
-        runs = node.op.input_shapes[0]
-        dense_enough = view.result.size * _MAX_THINNING >= view.source.size
-        subsamples = view.keeps_order and dense_enough and node.inputs[1].value is not None
+        # The fill also pads lanes, where it meets a zero.
+        runs = node.op.input_shapes[position]
+        if all(tensor.value is None for tensor in node.inputs[:2]):
+            is_cheap = view.permuted_axes is not None
+        else:
+            is_cheap = view.keeps_order and view.result.size * _MAX_THINNING >= view.source.size
     else:
         return False
     fits = runs is not None and 1 not in view.result and group_axes(view.result, runs) is not None
-    return fits and (view.is_window or subsamples)
+    return fits and (is_cheap or (view.is_window and position == 0))

@@ -39,8 +39,11 @@ class Instance:
         """What a reader of the source wants to know first."""
         role, stage = self.kernel.role, self.kernel.stage
         if isinstance(role, Node):
-            source = [role.window.source] if role.window else []
-            shapes = ", ".join(map(str, [*source, *role.op.input_shapes[len(source) :]]))
+            read = (
+                role.windows[n].source if n in role.windows else s
+                for n, s in enumerate(role.op.input_shapes)
+            )
+            shapes = ", ".join(map(str, read))
             what = f"{role.origin}: {shapes} -> {role.op.shape}"
         else:
             what = f"{self.kernel.name}: {role.shape}" if role else self.kernel.name
@@ -65,10 +68,11 @@ class Netlist:
         for replica in range(pipeline.replicas):
             prefix = f"r{replica}" if pipeline.replicas > 1 else ""
             wires: dict[Channel, Wire] = {}
-            for label, kernel, body in zip(labels, pipeline.kernels, bodies):
+            for label, kernel in zip(labels, pipeline.kernels):
                 for port, channel in enumerate(kernel.outputs):
                     name = f"{prefix}c{label}" + (f"_{port}" if len(kernel.outputs) > 1 else "")
                     wires[channel] = Wire(name, channel.stream, pipeline.depths[channel])
+            for kernel, body in zip(pipeline.kernels, bodies):
                 inputs, outputs = (
                     tuple(wires[channel] for channel in side)
                     for side in (kernel.inputs, kernel.outputs)

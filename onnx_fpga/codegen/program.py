@@ -7,7 +7,7 @@ import numpy as np
 from onnx_fpga.codegen.netlist import Instance, Netlist
 from onnx_fpga.codegen.opencl import generate_opencl
 from onnx_fpga.hardware.boards import Board
-from onnx_fpga.hardware.stage import Region
+from onnx_fpga.hardware.dram import Region
 from onnx_fpga.ir.graph import Graph, Port
 from onnx_fpga.runtime.program import (
     BufferSpec,

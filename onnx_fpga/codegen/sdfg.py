@@ -73,7 +73,11 @@ def build_sdfg(instances: Sequence[Instance]) -> Any:
             for port, wire in enumerate(wires):
                 _connect(pipeline, node, f"{prefix}{port}", _stream(sdfg, wire), prefix == "out")
         if access := instance.kernel.stage.dram:
-            host, device, writes = f"host_{number}", f"dram_{number}", not instance.outputs
+            host, device, writes = (
+                f"host_{number}",
+                f"dram_{number}",
+                instance.kernel.stage.writes_dram,
+            )
             shape, word = [dace.symbol(f"words_{number}")], _WordType(access.beat)
             sdfg.add_array(host, shape, word)
             sdfg.add_array(device, shape, word, storage=_GLOBAL, transient=True)

@@ -44,6 +44,8 @@ class Accumulator:
     rounds: int
     folds: int
     period: int
+    # The words are bare products, whose DSPs have an adder to spare.
+    is_fused: bool = False
 
     @property
     def partials(self) -> int:
@@ -109,6 +111,10 @@ class Accumulator:
         with kernel.unrolled(self.lanes) as lane:
             start = neutral(self.combiner, self.dtype)
             earlier = f"({round_} < {self.partials} ? {start} : {before}.v[{lane}])"
-            value = operate(kernel, self.combiner, self.dtype, f"{terms}.v[{lane}]", earlier)
+            term = f"{terms}.v[{lane}]"
+            if self.is_fused and self.dtype.kind == "f":
+                value = f"{term} + {earlier}"
+            else:
+                value = operate(kernel, self.combiner, self.dtype, term, earlier)
             kernel.line(f"{total}.v[{lane}] = {value};")
         return total

@@ -13,7 +13,7 @@ class Nest:
     def __init__(self, kernel: KernelBuilder, hint: str, counts: Sequence[int]) -> None:
         self._kernel = kernel
         self._counts = list(counts)
-        self._tracked: list[tuple[str, Sequence[int], int]] = []
+        self._tracked: list[tuple[str, Sequence[int], int, int]] = []
         self.positions = [kernel.counter(hint) if count > 1 else "0" for count in counts]
 
     def first(self, levels: Iterable[int]) -> str:
@@ -24,16 +24,16 @@ class Nest:
             f"{self.positions[n]} == {self._counts[n] - 1}" for n in levels if self._counts[n] > 1
         )
 
-    def track(self, hint: str, strides: Sequence[int], offset: int = 0, drift: int = 0) -> str:
-        """A variable that equals `offset` plus each position times its stride. With a `drift`, it
-        gains that much on every pass, and wraps around as an unsigned integer."""
+    def track(
+        self, hint: str, strides: Sequence[int], offset: int = 0, drift: int = 0, modulus: int = 0
+    ) -> str:
+        """A variable that equals `offset` plus each position times its stride. It gains `drift`
+        on every pass, and wraps around at `modulus`."""
         if not drift and not any(s for s, count in zip(strides, self._counts) if count > 1):
             return str(offset)
-        if drift:
-            name = self._kernel.counter(hint, offset % 2**32, "uint")
-        else:
-            name = self._kernel.counter(hint, offset)
-        self._tracked.append((name, strides, drift))
+        kind = "uint" if modulus == 2**32 else "int"
+        name = self._kernel.counter(hint, offset % modulus if modulus else offset, kind)
+        self._tracked.append((name, strides, drift, modulus % 2**32))
         return name
 
     def advance(self) -> None:
@@ -53,10 +53,14 @@ class Nest:
             self._carry(outer[:-1], [*wrapped, level])
 
     def _move(self, level: int | None, wrapped: list[int]) -> None:
-        for name, strides, drift in self._tracked:
+        for name, strides, drift, modulus in self._tracked:
             change = drift if level is None else strides[level]
             change -= sum(strides[n] * (self._counts[n] - 1) for n in wrapped)
-            if change:
+            if modulus and (change := change % modulus):
+                self._kernel.line(
+                    f"{name} += {name} < {modulus - change} ? {change} : {change - modulus};"
+                )
+            elif change:
                 self._kernel.line(f"{name} {'+' if change > 0 else '-'}= {abs(change)};")
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from onnx_fpga.hardware.builder import KernelBuilder
+from onnx_fpga.hardware.dram import DramAccess
 from onnx_fpga.ir.graph import Node
 from onnx_fpga.ir.stream import Walk
 from onnx_fpga.ir.view import View
@@ -70,9 +71,19 @@ class Engine(ABC):
         """Writes one iteration."""
 
     @property
-    def window(self) -> View | None:
-        """The view through which the first input is read."""
-        return self.node.window
+    def windows(self) -> Mapping[int, View]:
+        """The views through which inputs are read, by position."""
+        return self.node.windows
+
+    @property
+    def family(self) -> int | None:
+        """The search tries a few candidates of each family, since width alone cannot rank them."""
+        return None
+
+    @property
+    def dram(self) -> DramAccess | None:
+        """DRAM that the engine reads itself."""
+        return None
 
     @property
     def drain(self) -> int:

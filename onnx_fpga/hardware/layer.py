@@ -11,12 +11,14 @@ import numpy as np
 from onnx_fpga.hardware.builder import KernelBuilder
 from onnx_fpga.hardware.costs import BASE_LATENCY
 from onnx_fpga.hardware.counters import pace
+from onnx_fpga.hardware.dram import DramAccess
 from onnx_fpga.hardware.engine import Engine, Knobs, Ports
 from onnx_fpga.hardware.feeds import hold, read_channel, read_rom
 from onnx_fpga.hardware.ring import Gather, Ring
 from onnx_fpga.hardware.stage import Stage
 from onnx_fpga.hardware.syntax import all_of
 from onnx_fpga.ir.graph import Tensor
+from onnx_fpga.ir.ops import Lookup, MatMul
 from onnx_fpga.ir.stream import Stream, Walk
 from onnx_fpga.ir.types import Array
 from onnx_fpga.ir.view import View
@@ -26,7 +28,7 @@ _RAM_LATENCY = 4
 
 @dataclass(frozen=True, eq=False)
 class Feed:
-    """A run-time input. It needs a buffer, a `gather`, unless a stream has the engine's order."""
+    """An input on a channel. It needs a `gather` unless a stream has the engine's order."""
 
     tensor: Tensor
     walk: Walk
@@ -34,16 +36,19 @@ class Feed:
     gather: Gather | None
 
 
-def feeds_of(engine: Engine) -> dict[int, Feed]:
-    """The run-time inputs, by their position among the node's inputs."""
-    feeds = {}
-    for position, (tensor, visits) in enumerate(zip(engine.node.inputs, engine.inputs)):
-        if tensor.value is None and visits is not None:
-            walk, repeats = visits.without_repeats()
-            view = engine.window if position == 0 else None
-            if view is None and walk.as_stream(tensor.dtype) is None:
-                view = View.permutation(walk.shape, range(len(walk.shape)))
-            feeds[position] = Feed(tensor, walk, repeats, Gather(view, walk) if view else None)
+def feeds_of(engine: Engine) -> dict[int, Feed] | None:
+    """The inputs that arrive on channels, by their position among the node's inputs. None if the
+    engine's words do not line up with one of its windows."""
+    feeds, node = {}, engine.node
+    for position, (tensor, visits) in enumerate(zip(node.inputs, engine.inputs)):
+        if visits is None or (tensor.value is not None and position != node.in_dram):
+            continue
+        (walk, repeats), view = visits.without_repeats(), engine.windows.get(position)
+        if view is None and tensor.value is None and walk.as_stream(tensor.dtype) is None:
+            view = View.permutation(walk.shape, range(len(walk.shape)))
+        if (seen := walk.over(view.result) if view else walk) is None:
+            return None
+        feeds[position] = Feed(tensor, seen, repeats, Gather(view, seen) if view else None)
     return feeds
 
 
@@ -100,7 +105,17 @@ class Layer(Stage):
 
     @property
     def knobs(self) -> Knobs:
-        return self.engine.knobs | {load_knob(n): lanes for n, lanes in enumerate(self.loads)}
+        loads: Knobs = {load_knob(n): lanes for n, lanes in enumerate(self.loads)}
+        node = self.engine.node
+        has_weights = isinstance(node.op, MatMul | Lookup) and any(
+            tensor.value is not None for tensor in node.inputs[:2]
+        )
+        place: Knobs = {"weights": "chip" if node.in_dram is None else "dram"}
+        return self.engine.knobs | loads | (place if has_weights else {})
+
+    @property
+    def dram(self) -> DramAccess | None:
+        return self.engine.dram
 
     @property
     def tail(self) -> int:
@@ -166,7 +181,7 @@ class Layer(Stage):
 
         def read() -> str:
             assert walk is not None
-            if tensor.value is not None:
+            if tensor.value is not None and position not in self.feeds:
                 return read_rom(kernel, "weights", tensor.value, walk)
             word = kernel.word(tensor.dtype, walk.width)
             return hold(kernel, word, self.feeds[position].repeats, fetch)
@@ -175,6 +190,8 @@ class Layer(Stage):
 
 
 def _stream(walk: Walk, tensor: Tensor) -> Stream:
+    if tensor.value is not None:
+        return walk.as_given(tensor.dtype)
     stream = walk.as_stream(tensor.dtype)
     assert stream is not None and stream.size == tensor.shape.size
     return stream

@@ -7,7 +7,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from onnx_fpga.hardware.boards import Board
+from onnx_fpga.hardware.costs import Resources
 from onnx_fpga.hardware.stage import Stage
+from onnx_fpga.hardware.syntax import Word
 from onnx_fpga.ir.graph import Node, Port
 from onnx_fpga.ir.stream import Stream
 
@@ -17,6 +20,10 @@ class Channel:
     """Channels compare by identity."""
 
     stream: Stream
+
+    @property
+    def word(self) -> Word:
+        return Word(self.stream.dtype, self.stream.lanes)
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +40,21 @@ class Kernel:
 
 @dataclass(frozen=True, eq=False)
 class Pipeline:
-    """Kernels in topological order. The design holds `replicas` copies, which share the frames."""
+    """Kernels in topological order. The design holds `replicas` copies, which share the frames.
+
+    A FIFO holds at most its depth and, in the steady state, at least its backlog. `limit` is what
+    kept the search from a faster design.
+    """
 
     kernels: tuple[Kernel, ...]
     replicas: int = 1
     depths: Mapping[Channel, int] = field(default_factory=dict)
+    backlogs: Mapping[Channel, int] = field(default_factory=dict)
+    limit: str = ""
+
+    def resources(self, board: Board) -> Resources:
+        each = (k.stage.resources(board, [self.depths[c] for c in k.outputs]) for k in self.kernels)
+        return sum(each, Resources()) * self.replicas
 
     @cached_property
     def readers(self) -> Mapping[Channel, Sequence[tuple[Kernel, int]]]:

@@ -7,9 +7,10 @@ from onnx_fpga.hardware.builder import KernelBuilder
 from onnx_fpga.hardware.syntax import c_type
 from onnx_fpga.ir.graph import Node
 from onnx_fpga.ir.ops import MatMul
+from onnx_fpga.ir.shape import common_refinement
 
 # A longer chain of processing elements would need more accumulator RAM than it saves elsewhere.
-MAX_CHAIN = 64
+MAX_CHAIN = 256
 
 
 def factor_bits(node: Node) -> tuple[int, int]:
@@ -25,8 +26,14 @@ def finish(kernel: KernelBuilder, op: MatMul, total: str, parameters: Sequence[s
 
 def chain_lengths(node: Node, op: MatMul) -> list[int]:
     """The systolic arrays that suit a product. Without any, it is built as a MatVec."""
-    if op.groups > 1 or op.depth == 1 or any(t.value is not None for t in node.inputs[:2]):
+    left, right = node.inputs[:2]
+    on_chip = right.value is not None and node.in_dram is None
+    if op.groups > 1 or left.value is not None or on_chip:
         return []
-    if node.window:
-        return []
-    return [n for n in range(2, min(MAX_CHAIN, op.depth) + 1) if op.rows % n == 0]
+    source = node.windows[0].result if 0 in node.windows else [left.shape.size]
+    return [
+        chain
+        for chain in range(2, min(MAX_CHAIN, op.depth) + 1)
+        if op.rows % chain == 0
+        and common_refinement(source, [op.batch, op.rows // chain, chain, op.depth]) is not None
+    ]

@@ -15,14 +15,16 @@ import numpy as np
 
 from onnx_fpga.hardware.builder import KernelBuilder
 from onnx_fpga.hardware.costs import SAFE_DISTANCE, Resources
-from onnx_fpga.hardware.counters import Nest
+from onnx_fpga.hardware.counters import Nest, cycle
 from onnx_fpga.hardware.feeds import read_rom
 from onnx_fpga.hardware.space import MAX_LANES
 from onnx_fpga.hardware.syntax import all_of, linear, literal
-from onnx_fpga.ir.shape import Shape, divisors
+from onnx_fpga.ir.shape import Shape, ceil_div, divisors
 from onnx_fpga.ir.stream import Loop, Walk
 from onnx_fpga.ir.types import INT32, DType
 from onnx_fpga.ir.view import Guard, Index, View
+
+_BLOCK_DEPTH = 512
 
 
 def _strides(index: Index, loops: tuple[Loop, ...]) -> list[int]:
@@ -128,11 +130,17 @@ class Ring:
         """The steps by which the engine must trail the loader."""
         return max(math.ceil(self._lead[1] * self.period) + SAFE_DISTANCE + 1, 0)
 
-    @property
+    @cached_property
     def depth(self) -> int:
-        """The words from the oldest still needed to the newest, up to a power of two."""
+        """The words from the oldest still needed to the newest. A power of two wraps for free, so
+        only a large buffer is cut to size."""
         steps = self.lag + SAFE_DISTANCE + 1 - self._lead[0] * self.period
-        return 1 << math.ceil(steps * self.words / self.period).bit_length()
+        needed = math.ceil(steps * self.words / self.period) + 1
+        gather, rounded = self.gather, 1 << (needed - 1).bit_length()
+        strides = _strides(gather.address, gather.walk.lanes)
+        spread = sum(abs(s) * (loop.count - 1) for s, loop in zip(strides, gather.walk.lanes))
+        exact = ceil_div(max(needed, spread // self.lanes + 1), _BLOCK_DEPTH) * _BLOCK_DEPTH
+        return min(exact, rounded) if gather.address.is_affine else rounded
 
     @property
     def _piece(self) -> int:
@@ -145,9 +153,8 @@ class Ring:
         return kernel.memory("ring", word, self.depth, readers)
 
     def load(self, kernel: KernelBuilder, ring: str, port: int) -> None:
-        head = kernel.counter("head")
+        head = cycle(kernel, "head", self.depth)
         kernel.line(f"{ring}[{head}] = {kernel.receive(port)};")
-        kernel.line(f"{head} = ({head} + 1) & {self.depth - 1};")
 
     def read(self, kernel: KernelBuilder, ring: str) -> str:
         """The next word of the walk. Addresses count pieces, the runs that one port reads."""
@@ -159,21 +166,20 @@ class Ring:
         )
         nest = Nest(kernel, "at", [loop.count for loop in walk.loops])
         frame = gather.view.source.size // piece
-        address = _Stepper(kernel, nest, walk, gather.address, "address", piece, frame)
+        size = 2**32 if self.depth.bit_count() == 1 else self.depth * pieces
+        address = _Stepper(kernel, nest, walk, gather.address, "address", piece, frame, size)
         guards = [_Stepper(kernel, nest, walk, guard.index, "place") for guard in gather.guards]
         window = kernel.variable(kernel.word(self.dtype, walk.width), "window")
         with ExitStack() as stack:
             taps = [stack.enter_context(kernel.unrolled(loop.count, "tap")) for loop in lanes]
-            at = kernel.let("uint", "piece", address.value(lanes, taps))
+            row, part = self._locate(kernel, address.value(lanes, taps), pieces)
             inside = all_of(
                 f"(uint)({stepper.value(lanes, taps)}) < {guard.limit}"
                 for stepper, guard in zip(guards, gather.guards)
             )
             inside = kernel.let("bool", "inside", inside) if guards else inside
-            row = f"({at} >> {pieces.bit_length() - 1})" if pieces > 1 else at
-            part = f"({at} & {pieces - 1})" if pieces > 1 else "0"
             with kernel.unrolled(piece) as lane:
-                value = f"{ring}[{row} & {self.depth - 1}].v[{linear((piece, part), (1, lane))}]"
+                value = f"{ring}[{row}].v[{linear((piece, part), (1, lane))}]"
                 if guards:
                     value = f"{inside} ? {value} : {literal(gather.view.fill, self.dtype)}"
                 places = Shape(loop.count for loop in walk.lanes).strides
@@ -184,6 +190,20 @@ class Ring:
                 kernel.line(f"{window}.v[{target}] = {value};")
         nest.advance()
         return window
+
+    def _locate(self, kernel: KernelBuilder, address: str, pieces: int) -> tuple[str, str]:
+        """The word that holds a piece, and the piece's place in it."""
+        size = self.depth * pieces
+        if self.depth.bit_count() == 1:
+            at = kernel.let("int", "piece", f"({address}) & {size - 1}")
+        else:
+            at = kernel.let("int", "unwrapped", address)
+            at = kernel.let(
+                "int", "piece", f"{at} < 0 ? {at} + {size} : {at} < {size} ? {at} : {at} - {size}"
+            )
+        if pieces == 1:
+            return at, "0"
+        return f"{at} >> {pieces.bit_length() - 1}", f"({at} & {pieces - 1})"
 
 
 class _Stepper:
@@ -198,10 +218,11 @@ class _Stepper:
         hint: str,
         unit: int = 1,
         drift: int = 0,
+        modulus: int = 0,
     ) -> None:
         self._index, self._unit = index, unit
         strides = [stride // unit for stride in _strides(index, walk.loops)]
-        self._base = nest.track(hint, strides, index.offset // unit, drift)
+        self._base = nest.track(hint, strides, index.offset // unit, drift, modulus)
         self._entries = {}
         for axis, table in _tables(index):
             loops = tuple(replace(v, axis=0 if v.axis == axis else None) for v in walk.loops)

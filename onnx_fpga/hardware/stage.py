@@ -1,40 +1,16 @@
 """The interface of a stage: one kernel of the pipeline, seen from its channels."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from onnx_fpga.hardware.boards import Board
 from onnx_fpga.hardware.builder import KernelBuilder
-from onnx_fpga.hardware.costs import BASE_LATENCY
+from onnx_fpga.hardware.costs import BASE_LATENCY, Resources, channel_cost
+from onnx_fpga.hardware.dram import DramAccess
 from onnx_fpga.hardware.engine import Knobs
 from onnx_fpga.hardware.syntax import Word
 from onnx_fpga.ir.stream import Stream
 from onnx_fpga.ir.types import Array
-
-
-@dataclass(frozen=True, eq=False)
-class Region:
-    """DRAM that lasts as long as the design. `values` gives the beats of weights. A spill has
-    none, and its two kernels share one region."""
-
-    beats: int
-    values: Callable[[], Array] | None = None
-
-
-@dataclass(frozen=True)
-class DramAccess:
-    """A kernel's DRAM: `beat`s that each hold `payload` elements, then padding. Without a
-    `region`, it is an input or output of the model."""
-
-    beat: Word
-    payload: int
-    beats_per_frame: float
-    region: Region | None = None
-
-    @property
-    def bytes_per_frame(self) -> float:
-        return self.beats_per_frame * self.beat.bytes
 
 
 class Stage(ABC):
@@ -84,6 +60,21 @@ class Stage(ABC):
     @property
     def dram(self) -> DramAccess | None:
         return None
+
+    @property
+    def writes_dram(self) -> bool:
+        return False
+
+    @property
+    def own_depth(self) -> int | None:
+        """The FIFO after a stage that depends on no other, and so needs no timetable."""
+        return None
+
+    def resources(self, board: Board, depths: Sequence[int] = (2,)) -> Resources:
+        """The kernel, with FIFOs of these depths after it."""
+        words = (Word(stream.dtype, stream.lanes) for stream in self.outputs)
+        fifos = (channel_cost(word.bits, depth, board) for word, depth in zip(words, depths))
+        return sum(fifos, self.build("", board).resources)
 
     def build(self, name: str, board: Board) -> KernelBuilder:
         # Several channels on one side are independent, so the compiler could reorder their calls.

@@ -10,7 +10,8 @@ from functools import cached_property
 from onnx_fpga.errors import InvalidShapeError, UnsupportedError
 from onnx_fpga.ir.op import Op
 from onnx_fpga.ir.shape import Shape
-from onnx_fpga.ir.types import STREAM_TYPES, Array, DType
+from onnx_fpga.ir.spans import result_span
+from onnx_fpga.ir.types import STREAM_TYPES, Array, DType, Span, extremes, span_bits
 from onnx_fpga.ir.view import View
 
 
@@ -21,18 +22,25 @@ class Tensor:
     dtype: DType
     shape: Shape
     value: Array | None = field(default=None, repr=False)
+    known_span: Span | None = None
 
     @staticmethod
     def constant(value: Array) -> Tensor:
         return Tensor(value.dtype, Shape(value.shape), value)
 
     @cached_property
+    def span(self) -> Span:
+        """The lowest and the highest value that an element can have."""
+        if self.value is not None and self.value.size:
+            low, high = self.value.min().item(), self.value.max().item()
+            if low <= high:  # NaN is not.
+                return low, high
+        return self.known_span or extremes(self.dtype)
+
+    @property
     def bits(self) -> int:
-        """The width of an element. An integer constant needs only that of its range."""
-        if self.value is None or self.dtype.kind not in "iu":
-            return 8 * self.dtype.itemsize
-        low, high = int(self.value.min()), int(self.value.max())
-        return max(high, ~low, 0).bit_length() + (low < 0) or 1
+        """The width of an element. An integer needs only that of its span."""
+        return span_bits(self.span) if self.dtype.kind in "iu" else 8 * self.dtype.itemsize
 
 
 @dataclass(frozen=True)
@@ -48,29 +56,34 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """One primitive. With a `window`, the op reads its first input through that view."""
+    """One primitive. The op reads some inputs through `windows`, by position. `in_dram` is the
+    position of an input that is kept in DRAM: weights, or the source of a transpose."""
 
     op: Op
     inputs: tuple[Tensor, ...]
     output: Tensor
     origin: Origin
-    window: View | None = None
+    windows: Mapping[int, View] = field(default_factory=dict)
+    in_dram: int | None = None
 
     @staticmethod
     def create(op: Op, inputs: Sequence[Tensor], origin: Origin) -> Node:
         """A checked node with a new output tensor."""
-        return Node(op, tuple(inputs), Tensor(_result_type(op, inputs, origin), op.shape), origin)
+        dtype = _result_type(op, inputs, origin)
+        output = Tensor(dtype, op.shape, known_span=result_span(op, inputs, dtype))
+        return Node(op, tuple(inputs), output, origin)
 
     def evaluate(self, arrays: Sequence[Array]) -> Array:
-        if self.window:
-            arrays = [self.window.evaluate(arrays[0]), *arrays[1:]]
+        arrays = [
+            self.windows[n].evaluate(x) if n in self.windows else x for n, x in enumerate(arrays)
+        ]
         return self.op.evaluate(*(x.reshape(s) for x, s in zip(arrays, self.op.input_shapes)))
 
     def verify(self) -> None:
         """Checks shapes and types."""
         inputs = list(self.inputs)
-        if self.window:
-            inputs[0] = Node.create(self.window, inputs[:1], self.origin).output
+        for position, window in self.windows.items():
+            inputs[position] = Node.create(window, [inputs[position]], self.origin).output
         made = _result_type(self.op, inputs, self.origin), self.op.shape.size
         if made != (self.output.dtype, self.output.shape.size):
             raise InvalidShapeError(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 
@@ -55,7 +55,7 @@ class Walk:
     """When an engine touches which elements of a tensor, during one frame.
 
     `loops` run in time from iteration `start`, and `lanes` are unrolled into one word. Both list
-    the outermost first, and hold no loop of a single visit. An axis has at most one of each.
+    the outermost first, and hold no loop of a single visit.
     """
 
     shape: Shape
@@ -66,6 +66,15 @@ class Walk:
     @cached_property
     def width(self) -> int:
         return math.prod(loop.count for loop in self.lanes)
+
+    @property
+    def visits(self) -> int:
+        return math.prod(loop.count for loop in self.loops)
+
+    @property
+    def replays(self) -> int:
+        """How often each word is visited."""
+        return math.prod(loop.count for loop in self.loops if loop.axis is None)
 
     def reach(self, axis: int) -> int:
         """How many positions of an axis the walk covers, padding included."""
@@ -95,6 +104,37 @@ class Walk:
         padded = [axis for axis in axes if self.reach(axis) > self.shape[axis]]
         row = math.prod(self.shape[padded[0] :]) if padded else self.width
         return Stream(dtype, self.shape.size, self.width, row)
+
+    def as_given(self, dtype: DType) -> Stream:
+        """The stream that carries one word for each visit."""
+        return Stream.dense(dtype, self.visits * self.width, self.width)
+
+    def over(self, shape: Shape) -> Walk | None:
+        """The same visits to a reshaped tensor, if each loop splits evenly along its axes."""
+        if shape == self.shape:
+            return self
+        loops, lanes = ([self._split(v, shape) for v in run] for run in (self.loops, self.lanes))
+        if not all(loops) or not all(lanes):
+            return None
+        return Walk(shape, tuple(chain(*loops)), tuple(chain(*lanes)), self.start)
+
+    def _split(self, loop: Loop, shape: Shape) -> list[Loop]:
+        if loop.axis is None:
+            return [loop]
+        size, stride, strides = self.shape[loop.axis], self.shape.strides[loop.axis], shape.strides
+        if (size, stride) in (axes := list(zip(shape, strides))):
+            return [replace(loop, axis=axes.index((size, stride)))]
+        low, high = stride * loop.step, stride * loop.step * loop.count
+        cuts = sorted({low, high, *strides, shape.size})
+        if self.reach(loop.axis) > size or any(outer % inner for inner, outer in pairwise(cuts)):
+            return []
+        parts = []
+        for inner, outer in pairwise(cut for cut in cuts if low <= cut <= high):
+            axis = next(a for a, own in enumerate(strides) if own <= inner)
+            parts.append(
+                Loop(outer // inner, axis, inner // strides[axis], loop.ticks * inner // low)
+            )
+        return parts[::-1]
 
     def ticks(self) -> Array:
         """The iteration of every visit."""

@@ -141,6 +141,15 @@ class View(Op):
         forwards = all(isinstance(step, int) and step > 0 for _, step in terms)
         return forwards and [axis for axis, _ in terms] == list(range(len(self.result)))
 
+    @property
+    def permuted_axes(self) -> list[int] | None:
+        """The source's axes in the result's order, if the view is a transpose."""
+        drivers = [index.terms[0][0] for index in self.coordinates if index.terms]
+        if sorted(drivers) != list(range(len(self.source))):
+            return None
+        order = [drivers.index(axis) for axis in range(len(drivers))]
+        return order if self == View.permutation(self.source, order) else None
+
     def reordered(self, source_axes: Sequence[int], result_axes: Sequence[int]) -> View:
         """The same view between transposed tensors. An axis that is left out must have size 1."""
 

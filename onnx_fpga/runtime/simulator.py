@@ -23,24 +23,20 @@ from onnx_fpga.runtime.program import Program
 from onnx_fpga.runtime.runner import Runner
 
 # The structs of simulator.h. Every field has eight bytes.
-FIFO = np.dtype(
-    [
-        (name, np.int64)
-        for name in ["depth", "word_bytes", "written", "read", "peak", "mask", "words", "written_at", "read_at", "seen"]
-    ]
+_FIFO_FIELDS = "depth word_bytes written read peak mask words written_at read_at seen_gone"
+_TASK_FIELDS = (
+    "steps beats stack_bytes latency cycles_per_step dram busy stalled waits_on done context"
 )
-TASK = np.dtype(
-    [
-        (name, np.float64 if name == "cycles_per_step" else np.int64)
-        for name in ["steps", "beats", "stack_bytes", "latency", "cycles_per_step", "dram", "busy", "stalled", "waits_on", "done", "context"]
-    ]
+FIFO, TASK = (
+    np.dtype([(name, "f8" if name == "cycles_per_step" else "i8") for name in fields.split()])
+    for fields in (_FIFO_FIELDS, _TASK_FIELDS)
 )
 _DEADLOCKED, _OUT_OF_MEMORY = 1, 2
 _HERE = Path(__file__).parent
 _STACK_BYTES = 2**20
 # A plain run deepens each FIFO to about this size, so that kernels take long turns.
 _FIFO_BYTES = 2**14
-_FLAGS = ["-std=gnu11", "-fPIC", "-fsigned-char", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-w"]
+_FLAGS = ["-fPIC", "-fsigned-char", "-fwrapv", "-ffp-contract=off", "-fno-math-errno", "-w"]
 # Coroutines switch stacks behind the back of a shadow stack.
 _X86_FLAGS = ["-march=native", "-fcf-protection=none"]
 
@@ -148,9 +144,8 @@ class Simulator(Runner):
                 task["dram"], task["beats"] = dram.ctypes.data, len(dram)
         tasks["cycles_per_step"] = cycles_per_step or 0
         fifos["word_bytes"] = [channel.word_bytes for channel in channels]
-        fifos["depth"] = [channel.depth for channel in channels]
-        if not self._counts_cycles:
-            fifos["depth"] = np.maximum(fifos["depth"], _FIFO_BYTES // fifos["word_bytes"] - 2)
+        room = 0 if self._counts_cycles else _FIFO_BYTES
+        fifos["depth"] = [max(c.depth, room // c.word_bytes - 2) for c in channels]
         outcome = library.simulate(
             library.run_kernel, tasks.ctypes.data, len(tasks), fifos.ctypes.data, len(fifos),
             self._counts_cycles,

@@ -11,26 +11,37 @@ from onnx_fpga.hardware.boards import Board
 from onnx_fpga.hardware.costs import SAFE_DISTANCE, Resources
 from onnx_fpga.hardware.layer import Layer
 from onnx_fpga.hardware.pipeline import Channel, Kernel, Pipeline
-from onnx_fpga.hardware.stage import Stage
 from onnx_fpga.ir.graph import Tensor
 from onnx_fpga.ir.stream import Stream
-from onnx_fpga.schedule.units import Option, Unit, resources_of
+from onnx_fpga.schedule.units import Option, Unit
+
+
+@dataclass(frozen=True)
+class Prices:
+    dsp: float
+    ram_block: float
+    alut: float
+    dram_byte: float
+
+    def of(self, used: Resources, dram_bytes: float = 0) -> float:
+        on_chip = used.dsps * self.dsp + used.ram_blocks * self.ram_block + used.aluts * self.alut
+        return on_chip + dram_bytes * self.dram_byte
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A stage for every unit of one pipeline."""
+    """An option for every unit of one pipeline."""
 
-    stages: dict[Unit, Stage]
+    options: dict[Unit, Option]
     resources: Resources
 
     @property
     def period(self) -> int:
-        return max((stage.period for stage in self.stages.values()), default=1)
+        return max((option.stage.period for option in self.options.values()), default=1)
 
     @property
     def dram_bytes(self) -> float:
-        return sum(stage.dram.bytes_per_frame for stage in self.stages.values() if stage.dram)
+        return sum(option.dram_bytes for option in self.options.values())
 
     def connect(self, replicas: int) -> Pipeline:
         """The kernels, with one channel for each tensor. Forks and gearboxes come later."""
@@ -38,88 +49,81 @@ class Plan:
         min_period = min(self.period, 4 * SAFE_DISTANCE)
         channels: dict[Tensor, Channel] = {}
         kernels = []
-        for unit, stage in self.stages.items():
+        for unit, option in self.options.items():
+            stage, inputs = option.stage, [channels[tensor] for tensor in unit.inputs]
             if isinstance(stage, Layer):
                 stage = replace(stage, min_period=min_period)
+                if reader := option.weights:
+                    weights = Channel(reader.outputs[0])
+                    kernels.append(Kernel(f"{unit.name}/weights", reader, (), (weights,)))
+                    inputs.insert(list(stage.feeds).index(1), weights)
             outputs = tuple(map(Channel, stage.outputs))
-            inputs = tuple(channels[tensor] for tensor in unit.inputs)
-            kernels.append(Kernel(unit.name, stage, inputs, outputs, unit.role))
+            kernels.append(Kernel(unit.name, stage, tuple(inputs), outputs, unit.role))
             if unit.output:
                 channels[unit.output] = outputs[0]
         return Pipeline(tuple(kernels), replicas)
 
 
 class Planner:
-    """Prices hardware by its share of the budget, and weighs each option with the gearboxes that
-    it would need. The choice is exact for a chain, and close for branches."""
+    """Weighs each option together with the gearboxes that it would need. The choice is exact for a
+    chain, and close for branches."""
 
-    def __init__(self, units: Sequence[Unit], board: Board, dsps: int) -> None:
-        self.units = units
-        self._board, self._dsps = board, max(dsps, 1)
+    def __init__(self, units: Sequence[Unit], board: Board) -> None:
+        self.units, self._board = units, board
         self._readers = Counter(tensor for unit in units for tensor in unit.inputs)
-        self._gearboxes: dict[tuple[Stream, Stream], tuple[float, Resources]] = {}
-        self._plans: dict[int, Plan | None] = {}
+        self._gearboxes: dict[tuple[Stream, Stream], Resources] = {}
 
-    def plan(self, period: int) -> Plan | None:
-        if period not in self._plans:
-            self._plans[period] = self._search(period)
-        return self._plans[period]
-
-    def _price(self, resources: Resources) -> float:
-        return (
-            resources.dsps / self._dsps
-            + resources.ram_blocks / self._board.free_ram_blocks
-            + resources.aluts / self._board.free_aluts
-        )
-
-    def _gearbox(self, source: Stream, target: Stream) -> tuple[float, Resources]:
-        if (known := self._gearboxes.get((source, target))) is None:
-            is_needed = source != target
-            cost = resources_of(Gearbox(source, target), self._board) if is_needed else Resources()
-            known = self._gearboxes[source, target] = self._price(cost), cost
-        return known
-
-    def _search(self, period: int) -> Plan | None:
+    def plan(self, period: int, prices: Prices, streams: bool) -> Plan | None:
         # For each unit and each stream that it could write: the least price up to there.
         best: dict[Unit, dict[Stream | None, tuple[float, Option]]] = {}
         offers: dict[Tensor, list[tuple[Stream, float]]] = {}
         for unit in self.units:
-            if not (options := unit.options(period)):
+            if not (options := unit.options(period, streams)):
                 return None
-            best[unit] = self._cheapest(unit, options, offers)
+            best[unit] = self._cheapest(unit, options, offers, prices)
             if unit.output:
                 share = self._readers[unit.output]
                 offers[unit.output] = [(s, v[0] / share) for s, v in best[unit].items() if s]
         wanted: dict[Tensor | None, list[Stream]] = defaultdict(list)
-        stages, total = {}, Resources()
+        chosen, total = {}, Resources()
         for unit in reversed(self.units):
             choices = []
             for stream, (price, option) in best[unit].items():
-                gearboxes = [self._gearbox(stream, to) for to in wanted[unit.output] if stream]
-                choices.append((price + sum(g[0] for g in gearboxes), option, gearboxes))
-            _, option, gearboxes = min(choices, key=lambda choice: choice[0])
-            stages[unit] = option.stage
-            total = sum((cost for _, cost in gearboxes), total + option.resources)
-            for tensor, stream in zip(unit.inputs, option.stage.inputs):
+                gearboxes = (self._gearbox(stream, to) for to in wanted[unit.output] if stream)
+                extra = sum(gearboxes, Resources())
+                choices.append((price + prices.of(extra), option, extra))
+            _, chosen[unit], extra = min(choices, key=lambda choice: choice[0])
+            total += chosen[unit].resources + extra
+            for tensor, stream in zip(unit.inputs, chosen[unit].streams):
                 wanted[tensor].append(stream)
-        return Plan(dict(reversed(stages.items())), total)
+        return Plan(dict(reversed(chosen.items())), total)
+
+    def _gearbox(self, source: Stream, target: Stream) -> Resources:
+        if (cost := self._gearboxes.get((source, target))) is None:
+            cost = (
+                Gearbox(source, target).resources(self._board) if source != target else Resources()
+            )
+            self._gearboxes[source, target] = cost
+        return cost
 
     def _cheapest(
         self,
         unit: Unit,
         options: Sequence[Option],
         offers: dict[Tensor, list[tuple[Stream, float]]],
+        prices: Prices,
     ) -> dict[Stream | None, tuple[float, Option]]:
         supply: dict[tuple[Tensor, Stream], float] = {}
         best: dict[Stream | None, tuple[float, Option]] = {}
         for option in options:
-            price = self._price(option.resources)
-            for tensor, stream in zip(unit.inputs, option.stage.inputs):
-                if (tensor, stream) not in supply:
-                    supply[tensor, stream] = min(
-                        cost + self._gearbox(offer, stream)[0] for offer, cost in offers[tensor]
+            price = prices.of(option.resources, option.dram_bytes)
+            for need in zip(unit.inputs, option.streams):
+                if need not in supply:
+                    supply[need] = min(
+                        cost + prices.of(self._gearbox(offer, need[1]))
+                        for offer, cost in offers[need[0]]
                     )
-                price += supply[tensor, stream]
+                price += supply[need]
             output = next(iter(option.stage.outputs), None)
             if output not in best or price < best[output][0]:
                 best[output] = price, option

@@ -1,9 +1,11 @@
-"""Serves `dsps=` and `cycles=`: finds the frame time and the number of replicas."""
+"""Serves `dsps=` and `cycles=`: finds the frame time, the replicas, and where weights live."""
 
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from itertools import count
 from numbers import Integral
 
 from onnx_fpga.errors import ScheduleError
@@ -11,38 +13,59 @@ from onnx_fpga.hardware.boards import Board
 from onnx_fpga.hardware.costs import Resources
 from onnx_fpga.hardware.pipeline import Pipeline
 from onnx_fpga.ir.graph import Graph
+from onnx_fpga.progress import progress
 from onnx_fpga.schedule.choices import MAX_REPLICAS, Choices
-from onnx_fpga.schedule.plan import Plan, Planner
-from onnx_fpga.schedule.units import MAX_PERIOD, units_of
+from onnx_fpga.schedule.naming import units_of
+from onnx_fpga.schedule.plan import Plan, Planner, Prices
+from onnx_fpga.schedule.units import MAX_PERIOD
 
 # Without a budget: this many DSPs, and no faster than this many input or output values a cycle.
 DEFAULT_DSPS = 512
 _DEFAULT_PORT_LANES = 4
-# Forks and deep FIFOs are added after the search.
-_USABLE_SHARE = 0.9
 # Each replica repeats every kernel and ROM, so it must earn that.
 _REPLICA_GAIN = 0.9
 _MAX_REPLICATED_UNITS = 160
 _MIN_REPLICATED_CYCLES = 16
+_REFITS = 4
+_PRICE_ROUNDS = 5
+_RAM, _BANDWIDTH = "RAM", "bandwidth"
 
 
 def schedule_graph(
-    graph: Graph, board: Board, dsps: int | None, cycles: int | None, choices: Choices
+    graph: Graph,
+    board: Board,
+    dsps: int | None,
+    cycles: int | None,
+    choices: Choices,
+    finish: Callable[[Pipeline], Pipeline],
 ) -> Pipeline:
+    """`finish` adds forks, gearboxes and FIFOs. The search cannot know their size, so if they
+    overfill the chip, it runs again with that much less room."""
     for name, value, least in (("dsps", dsps, 0), ("cycles", cycles, 1)):
         is_whole = isinstance(value, Integral) and not isinstance(value, bool)
         if value is not None and not (is_whole and value >= least):
             raise ScheduleError(f"{name} is {value!r}: use a whole number, {least} or more")
     search = _Search(graph, board, dsps, dsps is None and cycles is None, choices)
-    design = search.smallest(int(cycles)) if cycles else search.fastest()
-    return design.plan.connect(design.replicas)
+    attempts: list[tuple[float, Pipeline]] = []
+    for _ in range(_REFITS):
+        design = search.smallest(int(cycles)) if cycles else search.fastest()
+        pipeline = finish(design.plan.connect(design.replicas))
+        used = pipeline.resources(board)
+        load = max(used.ram_blocks / board.free_ram_blocks, used.aluts / board.free_aluts)
+        attempts.append((load, replace(pipeline, limit=design.limit)))
+        if load <= 1 or not search.leave_room(design, used):
+            break
+    return min(attempts, key=lambda attempt: max(attempt[0], 1))[1]
 
 
 @dataclass(frozen=True)
 class _Design:
+    """`limit` is what keeps it from being faster."""
+
     plan: Plan
     replicas: int
     cycles: float
+    limit: str = "compute"
 
     @property
     def resources(self) -> Resources:
@@ -57,50 +80,74 @@ class _Search:
         self._is_default, self._pinned_replicas = is_default, choices.replicas
         asked = DEFAULT_DSPS if is_default else board.dsps if dsps is None else int(dsps)
         self._dsps: float = min(asked, board.dsps)
-        self._planner = Planner(units_of(graph, board, choices.layers), board, int(self._dsps))
-        slowest = self._design(MAX_PERIOD, choices.replicas or 1)
-        assert slowest is not None
-        self._slowest, least = slowest, slowest.resources
+        self._ram_blocks: float = board.free_ram_blocks
+        self._aluts: float = board.free_aluts
+        # Weights stay on chip until its RAM is what limits the design.
+        self._streams = False
+        self._planner = Planner(units_of(graph, board, choices.layers), board)
+        least = self._slowest().resources
         if dsps is not None and least.dsps > dsps:
             given = " with this schedule" if choices != Choices() else ""
             raise ScheduleError(
                 f"dsps={dsps} is too few: every layer has its own hardware, and the smallest "
                 f"design{given} needs {math.ceil(least.dsps)} DSPs"
             )
-        # A limit that even the smallest design breaks is lifted. The report then says so.
         if is_default and least.dsps > DEFAULT_DSPS / 2:
             self._dsps = min(least.dsps + DEFAULT_DSPS / 2, board.dsps)
-        if least.dsps > board.dsps:
-            self._dsps = least.dsps * 1.1 if dsps is None else dsps
-        self._ram_blocks = _limit(least.ram_blocks, board.free_ram_blocks)
-        self._aluts = _limit(least.aluts, board.free_aluts)
+        if least.ram_blocks > self._ram_blocks:
+            self._streams = True
+            least = self._slowest().resources
+        # A limit that even the smallest design breaks is eased. The report then says so.
+        if least.dsps > self._dsps:
+            self._dsps = least.dsps if dsps is None else dsps
+        self._ram_blocks = max(self._ram_blocks, least.ram_blocks)
+        self._aluts = max(self._aluts, least.aluts)
+
+    def leave_room(self, design: _Design, used: Resources) -> bool:
+        """Lowers the limits by what `used` has too much. False if nothing smaller can be found."""
+        before, planned = (self._ram_blocks, self._aluts, self._streams), design.resources
+        self._streams |= used.ram_blocks > self._board.free_ram_blocks
+        least = self._slowest().resources
+        if (excess := used.ram_blocks - self._board.free_ram_blocks * 0.98) > 0:
+            self._ram_blocks = max(planned.ram_blocks - excess, least.ram_blocks)
+        if (excess := used.aluts - self._board.free_aluts * 0.98) > 0:
+            self._aluts = max(planned.aluts - excess, least.aluts)
+        return before != (self._ram_blocks, self._aluts, self._streams)
 
     def fastest(self) -> _Design:
-        best = self._fastest_with(self._slowest.replicas, self._slowest)
-        if self._is_default or self._pinned_replicas:
+        best = self._fastest_from(self._slowest())
+        if _RAM in best.limit and not self._streams:
+            self._streams = True
+            best = self._fastest_from(best)
+        if self._is_default or self._pinned_replicas or not self._graph.multiply_adds:
             return best
         for replicas in self._replica_counts()[1:]:
             goal = best.cycles * _REPLICA_GAIN
-            if not self._graph.multiply_adds or goal < max(self._floor, _MIN_REPLICATED_CYCLES):
+            if goal < max(self._floor, _MIN_REPLICATED_CYCLES) or _RAM in best.limit:
                 break
-            rival = self._design(math.floor(goal * replicas), replicas)
-            if rival and rival.cycles <= goal and not self._shortage(rival):
-                best = self._fastest_with(replicas, rival)
+            rival, shortages = self._attempt(math.floor(goal * replicas), replicas)
+            if rival and not shortages:
+                best = self._fastest_from(rival)
         return best
 
     def smallest(self, cycles: int) -> _Design:
-        problem = self._bottleneck(cycles)
-        for replicas in self._replica_counts():
-            design = self._design(min(cycles * replicas, MAX_PERIOD), replicas)
-            if design and not (problem := self._shortage(design) or self._traffic(design, cycles)):
-                return design
+        problems: dict[str, str] = {}
+        for streams in {self._streams: None, True: None}:
+            self._streams = streams
+            for replicas in self._replica_counts():
+                design, shortages = self._attempt(min(cycles * replicas, MAX_PERIOD), replicas)
+                if design and not shortages:
+                    return replace(design, limit="the cycles asked for")
+                problems = shortages if design or not problems else problems
+                if design:
+                    break
         best = self.fastest()
         if best.cycles <= cycles:
             return best
         raise ScheduleError(
-            f"cycles={cycles} is out of reach on {self._board.name}: {problem}. The fastest design "
-            f"takes {math.ceil(best.cycles)} cycles a frame, with "
-            f"{math.ceil(best.resources.dsps)} DSPs"
+            f"cycles={cycles} is out of reach on {self._board.name}: "
+            f"{'; '.join(problems.values())}. The fastest design takes {math.ceil(best.cycles)} "
+            f"cycles a frame, with {math.ceil(best.resources.dsps)} DSPs"
         )
 
     def _replica_counts(self) -> list[int]:
@@ -112,50 +159,74 @@ class _Search:
     @property
     def _floor(self) -> float:
         """Cycles per frame that no design within the limits is worth going below."""
-        floor = self._slowest.plan.dram_bytes / self._board.dram_bytes_per_cycle
-        if self._is_default:
-            sizes = [port.shape.size for port in self._graph.inputs + self._graph.outputs]
-            floor = max(floor, max(sizes) / _DEFAULT_PORT_LANES)
-        return floor
+        tensors = [port.tensor for port in self._graph.outputs]
+        tensors += [port.tensor for port in self._graph.inputs if self._graph.readers[port.tensor]]
+        traffic = sum(tensor.shape.size * tensor.dtype.itemsize for tensor in tensors)
+        paced = max(tensor.shape.size for tensor in tensors) / _DEFAULT_PORT_LANES
+        return max(traffic / self._board.dram_bytes_per_cycle, paced * self._is_default)
 
-    def _design(self, period: int, replicas: int) -> _Design | None:
-        if (plan := self._planner.plan(period)) is None:
+    def _design(self, period: int, replicas: int, ram_weight: float = 1) -> _Design | None:
+        """Hardware is priced by its share of what there is."""
+        bandwidth = self._board.dram_bytes_per_cycle
+        prices = Prices(
+            dsp=1 / max(min(self._dsps, self._board.dsps), 1),
+            ram_block=ram_weight / self._board.free_ram_blocks,
+            alut=1 / self._board.free_aluts,
+            dram_byte=1 / (ram_weight * bandwidth * period),
+        )
+        if (plan := self._planner.plan(period, prices, self._streams)) is None:
             return None
-        traffic = plan.dram_bytes / self._board.dram_bytes_per_cycle
-        return _Design(plan, replicas, max(plan.period / replicas, traffic))
+        return _Design(plan, replicas, max(plan.period / replicas, plan.dram_bytes / bandwidth))
 
-    def _fastest_with(self, replicas: int, best: _Design) -> _Design:
-        """Bisects on the period, from a design that is known to be within the limits."""
-        low, high = max(math.ceil(self._floor * replicas), 1), best.plan.period
-        while low < high * 0.995:
+    def _slowest(self) -> _Design:
+        design = self._design(MAX_PERIOD, self._pinned_replicas or 1)
+        assert design is not None
+        return design
+
+    def _attempt(self, period: int, replicas: int) -> tuple[_Design | None, dict[str, str]]:
+        """A design for a period, and what it lacks. Where weights can stream, RAM and bandwidth
+        trade against each other, so their prices are adjusted until both suffice."""
+        weight, step = 1.0, 4.0
+        lacked: dict[str, str] = {}
+        for _ in range(_PRICE_ROUNDS if self._streams else 1):
+            if (design := self._design(period, replicas, weight)) is None:
+                stuck = next(u for u in self._planner.units if not u.options(period, self._streams))
+                return None, {"compute": f"layer {stuck.name!r} cannot be made that fast"}
+            shortages = self._shortages(design, period)
+            if not shortages:
+                return design, {}
+            lacked |= shortages
+            if (_RAM in shortages) == (_BANDWIDTH in shortages):
+                break
+            weight *= step if _RAM in shortages else 1 / step
+            step **= 0.6
+        return design, lacked
+
+    def _fastest_from(self, best: _Design) -> _Design:
+        """Bisects on the period, from a design that is taken to be within the limits."""
+        replicas, limit = best.replicas, "the default pace" if self._is_default else _BANDWIDTH
+        low, high = max(math.ceil(self._floor * replicas), 1), math.ceil(best.cycles * replicas)
+        for _ in progress(count(), "Searching for a schedule", "rounds"):
+            if low >= high * 0.995:
+                break
             period = min(math.isqrt(low * high), high - 1)
-            design = self._design(period, replicas)
-            if design and design.cycles <= best.cycles and not self._shortage(design):
-                best, high = design, design.plan.period
+            design, shortages = self._attempt(period, replicas)
+            if design and not shortages:
+                best, high = design, math.ceil(design.cycles * replicas)
             else:
-                low = period + 1
-        return best
+                low, limit = period + 1, " and ".join(sorted(shortages))
+        return replace(best, limit=limit)
 
-    def _shortage(self, design: _Design) -> str | None:
-        used = design.resources
-        for name, needed, limit in (
-            ("DSPs", used.dsps, self._dsps),
-            ("RAM blocks", used.ram_blocks, self._ram_blocks),
-            ("ALUTs of logic", used.aluts, self._aluts),
-        ):
-            if needed > limit:
-                return f"it needs {math.ceil(needed):,} {name}, and {limit:,.0f} can be used"
-        return None
-
-    def _traffic(self, design: _Design, cycles: int) -> str | None:
-        if design.cycles <= cycles:
-            return None
-        return f"DRAM bandwidth allows no fewer than {math.ceil(design.cycles)}"
-
-    def _bottleneck(self, cycles: int) -> str | None:
-        stuck = (unit for unit in self._planner.units if not unit.options(cycles))
-        return next((f"layer {unit.name!r} cannot be made that fast" for unit in stuck), None)
-
-
-def _limit(least: float, available: int) -> float:
-    return max(least, available * _USABLE_SHARE) if least <= available else math.inf
+    def _shortages(self, design: _Design, period: int) -> dict[str, str]:
+        used, bandwidth = design.resources, self._board.dram_bytes_per_cycle
+        per_cycle = design.plan.dram_bytes * design.replicas / period
+        return {
+            kind: f"it needs {math.ceil(needed):,} {what}, and {limit:,.0f} can be used"
+            for kind, what, needed, limit in (
+                ("compute", "DSPs", used.dsps, self._dsps),
+                (_RAM, "RAM blocks", used.ram_blocks, self._ram_blocks),
+                ("logic", "ALUTs of logic", used.aluts, self._aluts),
+                (_BANDWIDTH, "bytes of DRAM bandwidth a cycle", per_cycle, bandwidth),
+            )
+            if needed > limit
+        }

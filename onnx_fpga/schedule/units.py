@@ -2,45 +2,63 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice, product
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice, product, zip_longest
 from typing import TypeVar
 
 from onnx_fpga.errors import LimitError, ScheduleError
 from onnx_fpga.expansions import engines_for
-from onnx_fpga.expansions.dram import Reader, Writer
-from onnx_fpga.hardware import costs
+from onnx_fpga.expansions.weights import WeightReader
 from onnx_fpga.hardware.boards import Board
 from onnx_fpga.hardware.costs import Resources
 from onnx_fpga.hardware.engine import Engine, Knobs
 from onnx_fpga.hardware.layer import Feed, Layer, feeds_of, load_knob
 from onnx_fpga.hardware.stage import Stage
-from onnx_fpga.hardware.syntax import Word
-from onnx_fpga.ir.graph import Graph, Node, Port, Tensor
-from onnx_fpga.ir.ops import MatMul, Recurrent
+from onnx_fpga.ir.graph import Node, Port, Tensor
+from onnx_fpga.ir.ops import Lookup, MatMul
+from onnx_fpga.ir.stream import Stream
 from onnx_fpga.schedule.choices import require_known
 
 # A kernel counts its steps in an int.
 MAX_PERIOD = 2**30
+# A larger ROM would make the source too slow to build. A smaller stream is not worth its port.
+MAX_ROM_VALUES = 2**21
+_MIN_STREAMED_VALUES = 2**12
 # Only the narrowest engines that are fast enough are costed, each with its narrowest loads.
 _ENGINES_TRIED = 12
+_ENGINES_TRIED_PER_FAMILY = 4
 _LOADS_TRIED = 3
 _Candidate = TypeVar("_Candidate")
 
 
 @dataclass(frozen=True, eq=False)
 class Option:
+    """A stage, and the kernel that streams its weights if they are in DRAM."""
+
     stage: Stage
-    resources: Resources
+    board: Board
+    weights: WeightReader | None = None
 
+    @cached_property
+    def resources(self) -> Resources:
+        own = self.stage.resources(self.board)
+        return own + self.weights.resources(self.board) if self.weights else own
 
-def resources_of(stage: Stage, board: Board) -> Resources:
-    """A stage with shallow channels after it."""
-    channels = (costs.channel_cost(Word(s.dtype, s.lanes).bits, 2, board) for s in stage.outputs)
-    return sum(channels, stage.build("", board).resources)
+    @cached_property
+    def streams(self) -> Sequence[Stream]:
+        """What the stage wants from the unit's inputs."""
+        if not isinstance(stage := self.stage, Layer):
+            return stage.inputs
+        return [s for s, f in zip(stage.inputs, stage.feeds.values()) if f.tensor.value is None]
+
+    @cached_property
+    def dram_bytes(self) -> float:
+        return sum(s.dram.bytes_per_frame for s in (self.stage, self.weights) if s and s.dram)
 
 
 class Unit(ABC):
@@ -52,8 +70,9 @@ class Unit(ABC):
         self.name, self.role, self.inputs, self.output = name, role, inputs, output
 
     @abstractmethod
-    def options(self, period: int) -> Sequence[Option]:
-        """The options worth comparing that take at most `period` cycles a frame."""
+    def options(self, period: int, streams: bool) -> Sequence[Option]:
+        """The options worth comparing that take at most `period` cycles a frame. `streams` allows
+        weights in DRAM that could be on chip."""
 
     def _pinned(self, candidates: Mapping[_Candidate, Knobs], pins: Knobs) -> list[_Candidate]:
         """The candidates that agree with the user's choices."""
@@ -73,107 +92,118 @@ class Unit(ABC):
         return list(candidates)
 
 
-class _PortUnit(Unit):
-    def __init__(self, name: str, port: Port, reads: bool, board: Board, pins: Knobs) -> None:
-        super().__init__(name, port, [] if reads else [port.tensor], port.tensor if reads else None)
-        stages = (Reader if reads else Writer).candidates(port.tensor, board)
-        self._stages = self._pinned({s: {"engine": s.kind, **s.knobs} for s in stages}, pins)
-        self._options = {stage: Option(stage, resources_of(stage, board)) for stage in self._stages}
+class DramUnit(Unit):
+    """A reader, a writer or a spilled transpose."""
 
-    def options(self, period: int) -> Sequence[Option]:
-        fast = [stage for stage in self._stages if stage.period <= period]
+    def __init__(
+        self,
+        name: str,
+        role: Node | Port,
+        inputs: Sequence[Tensor],
+        output: Tensor | None,
+        stages: Iterable[Stage],
+        board: Board,
+        pins: Knobs,
+    ) -> None:
+        super().__init__(name, role, inputs, output)
+        pinned = self._pinned({s: {"engine": s.kind, **s.knobs} for s in stages}, pins)
+        self._options = [Option(stage, board) for stage in pinned]
+
+    def options(self, period: int, streams: bool) -> Sequence[Option]:
+        fast = [option for option in self._options if option.stage.period <= period]
         # Padding in DRAM costs bandwidth and a copy on the host, so it is a last resort.
-        packed = [stage for stage in fast if stage.dram.payload == stage.dram.beat.lanes]
-        return [self._options[stage] for stage in packed or fast]
+        least = min((option.dram_bytes for option in fast), default=0)
+        return [option for option in fast if math.isclose(option.dram_bytes, least)]
 
 
-class _NodeUnit(Unit):
+class LayerUnit(Unit):
+    """A node that an engine computes."""
+
     def __init__(self, name: str, node: Node, board: Board, pins: Knobs) -> None:
         super().__init__(name, node, [t for t in node.inputs if t.value is None], node.output)
-        self._board = board
-        self._engines = [engine for engine in engines_for(node) if engine.iterations < MAX_PERIOD]
-        if not self._engines:
-            raise LimitError(f"{node.origin} needs over {MAX_PERIOD:,} cycles a frame; shrink it")
-        self._engines.sort(key=lambda engine: (engine.width, engine.iterations))
+        self._node, self._board, self._pins = node, board, pins
+        self._families: dict[bool, list[list[Engine]]] = {}
         self._feeds: dict[Engine, tuple[dict[int, Feed], list[list[int]]]] = {}
         self._options: dict[tuple[Engine, tuple[int, ...]], Option] = {}
-        self._pins = pins
-        if pins:
-            self._pin(pins)
 
-    def _pin(self, pins: Knobs) -> None:
-        loads = {key: value for key, value in pins.items() if str(key).startswith("load")}
-        others = {key: value for key, value in pins.items() if key not in loads}
-        knobs = {e: {"engine": type(e).__name__, **e.knobs} for e in self._engines}
-        self._engines = self._pinned(knobs, others)
-        for key, value in loads.items():
-            widths: dict[tuple[Engine, int], Knobs] = {
-                (engine, lanes): {key: lanes}
-                for engine in self._engines
-                for number, choices in enumerate(self._loads(engine)[1])
-                if load_knob(number) == key
-                for lanes in choices
-            }
-            self._engines = [engine for engine, _ in self._pinned(widths, {key: value})]
+    def options(self, period: int, streams: bool) -> Sequence[Option]:
+        if streams not in self._families:
+            families: dict[Hashable, list[Engine]] = defaultdict(list)
+            for engine in self._engines(streams):
+                families[type(engine), engine.node.in_dram, engine.family].append(engine)
+            self._families[streams] = list(families.values())
+        options = []
+        for family in self._families[streams]:
+            tried = _ENGINES_TRIED if family[0].family is None else _ENGINES_TRIED_PER_FAMILY
+            fast = (
+                self._layers(engine, period) for engine in family if engine.iterations <= period
+            )
+            options += [option for group in islice(filter(None, fast), tried) for option in group]
+        return options
+
+    def placements(self, least_streamed: float) -> list[Node]:
+        """The node with its weights on chip and, if it has that many, in DRAM."""
+        node, op = self._node, self._node.op
+        is_product = isinstance(op, MatMul) and op.batch == 1
+        position = 1 if is_product else 0 if isinstance(op, Lookup) else None
+        if position is None or node.inputs[position].value is None:
+            return [node]
+        size, streamed = node.inputs[position].shape.size, replace(node, in_dram=position)
+        if size > MAX_ROM_VALUES:
+            return [streamed]
+        return [node, streamed] if size >= least_streamed else [node]
+
+    def _engines(self, streams: bool) -> list[Engine]:
+        """The engines that agree with the user's choices, the narrowest first."""
+        least = 0 if "weights" in self._pins else _MIN_STREAMED_VALUES if streams else math.inf
+        every = (engine for node in self.placements(least) for engine in engines_for(node))
+        engines = [engine for engine in every if engine.iterations < MAX_PERIOD]
+        if not engines:
+            raise LimitError(
+                f"{self._node.origin} needs over {MAX_PERIOD:,} cycles a frame; make it smaller"
+            )
+        engines.sort(key=lambda engine: (engine.width, engine.iterations))
+        if not self._pins:
+            return engines
+        knobs: dict[tuple[Engine, tuple[int, ...]], Knobs] = {}
+        # Listing every engine's loads is slow, so the other keys narrow the field first.
+        others = {k: v for k, v in self._pins.items() if not str(k).startswith("load")}
+        named = {e: {"engine": type(e).__name__, **Layer(e, {}).knobs} for e in engines}
+        for engine in self._pinned(named, others):
+            for loads in product(*self._loads(engine)[1]):
+                knobs[engine, loads] = named[engine] | {
+                    load_knob(n): v for n, v in enumerate(loads)
+                }
+        if not knobs:
+            raise ScheduleError(f"layer {self.name!r} cannot read its inputs with {others}")
+        return list(dict.fromkeys(engine for engine, _ in self._pinned(knobs, self._pins)))
 
     def _loads(self, engine: Engine) -> tuple[dict[int, Feed], list[list[int]]]:
+        """An engine's feeds, and the legal widths for each buffer."""
         if engine not in self._feeds:
             feeds = feeds_of(engine)
-            self._feeds[engine] = (
-                feeds,
-                [f.gather.load_widths() for f in feeds.values() if f.gather],
-            )
+            widths = [feed.gather.load_widths() for feed in (feeds or {}).values() if feed.gather]
+            self._feeds[engine] = ({}, [[]]) if feeds is None else (feeds, widths)
         return self._feeds[engine]
 
     def _layers(self, engine: Engine, period: int) -> list[Option]:
         feeds, widths = self._loads(engine)
         sizes = [feed.tensor.shape.size for feed in feeds.values() if feed.gather]
         usable = []
-        for number, (choices, size) in enumerate(zip(widths, sizes)):
+        for number, (choices, size) in enumerate(zip_longest(widths, sizes)):
             pinned = self._pins.get(load_knob(number))
             fast = [n for n in choices if size // n <= period and pinned in (None, n)]
-            usable.append(fast[:_LOADS_TRIED])
+            usable.append(fast[: _LOADS_TRIED if len(widths) == 1 else _LOADS_TRIED - 1])
         options = []
         for loads in product(*usable):
             if (engine, loads) not in self._options:
                 layer = Layer(engine, feeds, loads)
-                self._options[engine, loads] = Option(layer, resources_of(layer, self._board))
+                self._options[engine, loads] = Option(layer, self._board, self._reader(feeds))
             options.append(self._options[engine, loads])
         return options
 
-    def options(self, period: int) -> Sequence[Option]:
-        fast = (self._layers(e, period) for e in self._engines if e.iterations <= period)
-        return [option for group in islice(filter(None, fast), _ENGINES_TRIED) for option in group]
-
-
-def units_of(graph: Graph, board: Board, pins: Mapping[str, Knobs]) -> list[Unit]:
-    """The units in topological order."""
-    inputs = [port for port in graph.inputs if graph.readers[port.tensor]]
-    outputs = [port for port in graph.outputs if port.shape.size]
-    names = _names(graph, inputs, outputs)
-    require_known(pins, names, "the design has no layer")
-    named = ((name, pins.get(name, {})) for name in names)
-    return [
-        *(_PortUnit(n, port, True, board, p) for port, (n, p) in zip(inputs, named)),
-        *(_NodeUnit(n, node, board, p) for node, (n, p) in zip(graph.nodes, named)),
-        *(_PortUnit(n, port, False, board, p) for port, (n, p) in zip(outputs, named)),
-    ]
-
-
-def _names(graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]) -> list[str]:
-    """An ONNX node's only kernel, or its product, has its name. Its others add their kind."""
-    kernels = Counter(node.origin.layer for node in graph.nodes)
-    wanted = [f"read {port.name}" for port in inputs]
-    for node in graph.nodes:
-        is_main = kernels[node.origin.layer] == 1 or isinstance(node.op, MatMul | Recurrent)
-        wanted.append(node.origin.layer + ("" if is_main else f"/{type(node.op).__name__.lower()}"))
-    wanted += [f"write {port.name}" for port in outputs]
-    uses: Counter[str] = Counter()
-    names: dict[str, None] = {}
-    for name in wanted:
-        unique = name
-        while unique in names:
-            uses[name] += 1
-            unique = f"{name}#{uses[name] + 1}"
-        names[unique] = None
-    return list(names)
+    def _reader(self, feeds: Mapping[int, Feed]) -> WeightReader | None:
+        for feed in feeds.values():
+            if feed.tensor.value is not None:
+                return WeightReader(feed.tensor.value, feed.walk, self._board.dram_port_bits)
+        return None

@@ -12,16 +12,13 @@ from onnx_fpga.hardware import costs
 from onnx_fpga.hardware.boards import Board
 from onnx_fpga.hardware.builder import KernelBuilder
 from onnx_fpga.hardware.counters import cycle
+from onnx_fpga.hardware.dram import DRAM_LATENCY, DramAccess, beat_for, receive_word, take_word
 from onnx_fpga.hardware.engine import Knobs
 from onnx_fpga.hardware.space import tiles
-from onnx_fpga.hardware.stage import DramAccess, Stage
-from onnx_fpga.hardware.syntax import Word, linear
+from onnx_fpga.hardware.stage import Stage
 from onnx_fpga.ir.graph import Tensor
 from onnx_fpga.ir.stream import Stream
 from onnx_fpga.ir.types import FLOAT16, Array
-
-# Cycles from a request to DRAM until its data.
-_DRAM_LATENCY = 200
 
 
 @dataclass(frozen=True)
@@ -43,9 +40,9 @@ class _Port(Stage):
         dtype, lanes = self.stream.dtype, self.stream.lanes
         # DRAM holds float16 as its 16 bits, and bool as a byte.
         stored = np.dtype(f"u{dtype.itemsize}") if dtype == FLOAT16 or dtype.kind == "b" else dtype
-        width = max(self.port_bits // (8 * dtype.itemsize), 1 << (lanes - 1).bit_length())
-        payload = width // lanes * lanes
-        return DramAccess(Word(stored, width), payload, self.stream.size / payload)
+        beat = beat_for(stored, lanes, self.port_bits)
+        payload = beat.lanes // lanes * lanes
+        return DramAccess(beat, payload, self.stream.size / payload)
 
     @property
     def _words_per_beat(self) -> int:
@@ -67,10 +64,8 @@ class _Port(Stage):
 
     def _declare(self, kernel: KernelBuilder, cost: costs.Resources) -> tuple[str, str, str]:
         """The register that holds a beat, the beat's address, and the word's place in it."""
-        beat = kernel.word(self.dram.beat.dtype, self.dram.beat.lanes)
-        kernel.charge(cost * (beat.bits // self.port_bits))
-        held, address = kernel.registers("beat", beat, 1), kernel.counter("address")
-        return f"{held}[0]", address, cycle(kernel, "part", self._words_per_beat)
+        beat, address = self.dram.declare(kernel, cost), kernel.counter("address")
+        return beat, address, cycle(kernel, "part", self._words_per_beat)
 
 
 class Reader(_Port):
@@ -84,7 +79,7 @@ class Reader(_Port):
 
     @property
     def latency(self) -> int:
-        return _DRAM_LATENCY
+        return DRAM_LATENCY
 
     def expand(self, kernel: KernelBuilder) -> None:
         dtype, lanes = self.stream.dtype, self.stream.lanes
@@ -92,15 +87,15 @@ class Reader(_Port):
         with kernel.when(f"{part} == 0"):
             kernel.line(f"{beat} = dram[{address}];")
             kernel.line(f"++{address};")
-        word = kernel.variable(kernel.word(dtype, lanes), "x")
-        with kernel.unrolled(lanes) as lane:
-            value = f"{beat}.v[{linear((lanes, part), (1, lane))}]"
-            value = f"half_from_bits({value})" if dtype == FLOAT16 else value
-            kernel.line(f"{word}.v[{lane}] = {value};")
-        kernel.send(0, word)
+        convert = "half_from_bits({})" if dtype == FLOAT16 else "{}"
+        kernel.send(0, take_word(kernel, beat, kernel.word(dtype, lanes), part, convert))
 
 
 class Writer(_Port):
+    @property
+    def writes_dram(self) -> bool:
+        return True
+
     @property
     def inputs(self) -> Sequence[Stream]:
         return [self.stream]
@@ -112,10 +107,8 @@ class Writer(_Port):
     def expand(self, kernel: KernelBuilder) -> None:
         dtype, lanes = self.stream.dtype, self.stream.lanes
         beat, address, part = self._declare(kernel, costs.DRAM_STORE)
-        word = kernel.let(kernel.word(dtype, lanes), "x", kernel.receive(0))
-        with kernel.unrolled(lanes) as lane:
-            value = f"half_to_bits({word}.v[{lane}])" if dtype == FLOAT16 else f"{word}.v[{lane}]"
-            kernel.line(f"{beat}.v[{linear((lanes, part), (1, lane))}] = {value};")
+        convert = "half_to_bits({})" if dtype == FLOAT16 else "{}"
+        receive_word(kernel, beat, kernel.word(dtype, lanes), part, convert)
         with kernel.when(f"{part} == {self._words_per_beat - 1} || step == steps - 1"):
             kernel.line(f"dram[{address}] = {beat};")
             kernel.line(f"++{address};")

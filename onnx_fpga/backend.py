@@ -1,0 +1,126 @@
+"""The standard `onnx.backend` interface.
+
+`prepare` takes `compile`'s options, and `runner`. A design is compiled at the first run, for the
+shapes of its inputs and for the values of those that set a shape.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.backend import base
+
+from onnx_fpga.compiler import compile_graph
+from onnx_fpga.design import Design
+from onnx_fpga.errors import InputError, UnsupportedError
+from onnx_fpga.frontend import NeedsConstant, import_model
+from onnx_fpga.hardware.boards import Board, find_board
+from onnx_fpga.ir.graph import Graph
+from onnx_fpga.ir.types import Array
+
+__all__ = ["prepare", "run_model", "run_node", "supports_device"]
+
+# A list of sizes, axes or pads is no longer than this. Anything larger is data.
+_MAX_SETTING_VALUES = 64
+
+
+class PreparedModel(base.BackendRep):
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        board: str | Board = "pac_s10",
+        dsps: int | None = None,
+        cycles: int | None = None,
+        runner: str | None = None,
+        **_test_options: Any,
+    ) -> None:
+        self._model, self._runner = model, runner
+        self._options = find_board(board), dsps, cycles
+        weights = {tensor.name for tensor in model.graph.initializer}
+        self._names = [info.name for info in model.graph.input if info.name not in weights]
+        self._design: Design | None = None
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        self._settings: dict[str, Array] = {}
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        feeds = self._by_name(inputs)
+        shapes = {name: x.shape for name, x in feeds.items()}
+        changed = any(not np.array_equal(x, feeds[name]) for name, x in self._settings.items())
+        if self._design is None or changed or shapes != self._shapes:
+            graph, settings = self._specialise(feeds)
+            self._design = compile_graph(graph, *self._options)
+            self._shapes, self._settings = shapes, settings
+        data = {name: x for name, x in feeds.items() if name not in self._settings}
+        results = self._design.run(data, self._runner)
+        names = [info.name for info in self._model.graph.output]
+        return base.namedtupledict("Outputs", names)(*(results[name] for name in names))
+
+    def _by_name(self, inputs: Any) -> dict[str, Array]:
+        if not isinstance(inputs, Mapping):
+            values = inputs if isinstance(inputs, list | tuple) else [inputs]
+            if len(values) != len(self._names):
+                raise InputError(f"the model takes {self._names}, but got {len(values)} inputs")
+            inputs = dict(zip(self._names, values))
+        if set(inputs) != set(self._names):
+            raise InputError(f"the model takes {self._names}, not {list(inputs)}")
+        for info in self._model.graph.input:
+            if not info.type.HasField("tensor_type"):
+                raise UnsupportedError(f"input {info.name!r} is not a tensor; only those stream")
+        return {name: np.asarray(value) for name, value in inputs.items()}
+
+    def _specialise(self, feeds: Mapping[str, Array]) -> tuple[Graph, dict[str, Array]]:
+        """The graph, and the inputs that it takes as constants. An empty input holds no data."""
+        settings = {name: x for name, x in feeds.items() if x.size == 0}
+        shapes = {name: x.shape for name, x in feeds.items() if x.size}
+        while True:
+            try:
+                return import_model(self._model, shapes, settings), settings
+            except NeedsConstant as need:
+                wanted = {name: feeds[name].copy() for name in need.inputs}
+                if any(x.ndim > 1 or x.size > _MAX_SETTING_VALUES for x in wanted.values()):
+                    raise
+                settings |= wanted
+
+
+def supports_device(device: str) -> bool:
+    """ONNX knows no FPGA device, and both runners use the CPU."""
+    return device.split(":")[0] in ("CPU", "FPGA")
+
+
+def prepare(model: onnx.ModelProto, device: str = "CPU", **options: Any) -> PreparedModel:
+    if not supports_device(device):
+        raise UnsupportedError(f"unknown device {device!r}: use 'CPU' or 'FPGA'")
+    return PreparedModel(model, **options)
+
+
+def run_model(
+    model: onnx.ModelProto, inputs: Any, device: str = "CPU", **options: Any
+) -> tuple[Any, ...]:
+    return prepare(model, device, **options).run(inputs)
+
+
+def run_node(
+    node: onnx.NodeProto,
+    inputs: Sequence[Array],
+    device: str = "CPU",
+    outputs_info: Any = None,
+    opset_version: int | None = None,
+    **options: Any,
+) -> tuple[Any, ...]:
+    helper = onnx.helper
+    feeds = dict(zip(filter(None, node.input), map(np.asarray, inputs)))
+    graph = helper.make_graph(
+        [node],
+        node.op_type,
+        [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in feeds.items()
+        ],
+        [helper.make_empty_tensor_value_info(name) for name in node.output if name],
+    )
+    opsets = {node.domain: 1, "": opset_version or onnx.defs.onnx_opset_version()}
+    imports = [helper.make_opsetid(*opset) for opset in opsets.items()]
+    return run_model(helper.make_model(graph, opset_imports=imports), feeds, device, **options)
