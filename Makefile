@@ -1,0 +1,44 @@
+# `make demo`, `make test` and `make lint` each set up their own environment.
+# VENV=path puts it elsewhere, and PYTHON=path picks the interpreter that creates it.
+
+VENV ?= .venv
+PYTHON ?= python3.12 python3.11 python3 python $(wildcard $(HOME)/.pyenv/versions/3.1[12]*/bin/python)
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.onnx_fpga_installed
+# Candidates are run, not just looked up: a pyenv shim can exist and still fail.
+IS_SUITABLE := import ensurepip, sys; sys.exit(sys.version_info[:2] not in ((3, 11), (3, 12)))
+
+.PHONY: demo test lint install python
+
+demo: $(INSTALLED)
+	"$(BIN)/python" demos/demo_lenet.py
+
+test: $(INSTALLED)
+	"$(BIN)/python" -m pytest --numprocesses=logical $(PYTEST_ARGS)
+
+lint: $(INSTALLED)
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+install: $(INSTALLED)
+
+# Prints the interpreter that a new environment would use.
+python:
+	@for candidate in $(PYTHON); do \
+	    "$$candidate" -c '$(IS_SUITABLE)' 2>/dev/null && echo "$$candidate" && exit; \
+	done; \
+	echo "onnx_fpga needs Python 3.11 or 3.12, with its venv module (Debian: python3-venv)." >&2; \
+	echo "Install one, or name it: make demo PYTHON=/path/to/python3.12" >&2; \
+	exit 1
+
+# pip is the last thing that venv writes, so an interrupted set-up starts again.
+$(BIN)/pip:
+	@python=$$($(MAKE) --silent --no-print-directory python) && \
+	    echo "Creating $(VENV) with $$python" && "$$python" -m venv "$(VENV)"
+
+$(INSTALLED): setup.cfg pyproject.toml | $(BIN)/pip
+	@echo "Installing onnx_fpga into $(VENV). With Intel's emulator, that takes about 2 GB."
+	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check --editable ".[dev]"
+	@touch "$@"
