@@ -9,6 +9,7 @@ from onnx_fpga.hardware.syntax import comment
 from onnx_fpga.progress import progress
 
 # DaCe's time grows with the square of the kernels in an SDFG, so it gets a few at a time.
+# It would not declare a channel between two batches, so all channels are declared here.
 _BATCH = 24
 _TASKLET_RULE = "/" * 19
 _PREAMBLE = """\
@@ -20,14 +21,10 @@ def generate_opencl(netlist: Netlist) -> str:
     """Self-contained source for Intel's offline compiler."""
     from onnx_fpga.codegen.sdfg import generate_kernels  # Importing DaCe takes a second.
 
-    channels: dict[str, str] = {}
     kernels = []
     for first in progress(range(0, len(netlist.instances), _BATCH), "Generating OpenCL", "batches"):
         batch = netlist.instances[first : first + _BATCH]
-        head, *functions = generate_kernels(batch).split("__kernel void ")
-        for line, name in re.findall(r"^\s*(channel \w+ (\w+).*;)", head, re.MULTILINE):
-            channels[name] = line
-        kernels += _tidy(batch, functions)
+        kernels += _tidy(batch, generate_kernels(batch).split("__kernel void ")[1:])
     functions = support_functions(netlist)
     uses_double = any("double" in str(word) for word in netlist.words) or any(
         "const double" in instance.body.code for instance in netlist.instances
@@ -36,7 +33,9 @@ def generate_opencl(netlist: Netlist) -> str:
         _PREAMBLE + "\n#pragma OPENCL EXTENSION cl_khr_fp64 : enable" * uses_double,
         "\n".join(word.declaration for word in netlist.words),
         *functions,
-        "\n".join(channels[wire.name] for wire in netlist.wires),
+        "\n".join(
+            f"channel {w.word} {w.name} __attribute__((depth({w.depth})));" for w in netlist.wires
+        ),
         *(f"__constant {r.word} {r.name}[{r.depth}] = {rom_initialiser(r)};" for r in netlist.roms),
         *kernels,
     ]
