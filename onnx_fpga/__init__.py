@@ -1,9 +1,26 @@
 """A compiler from ONNX to streaming designs for Intel FPGAs."""
 
+from onnx_fpga import backend
 from onnx_fpga.compiler import compile
-from onnx_fpga.design import Design
+from onnx_fpga.design import Design, load
 from onnx_fpga.errors import Error
+from onnx_fpga.frontend import Value, call_op, register_op
 from onnx_fpga.hardware.boards import Board
 from onnx_fpga.ir.shape import Shape
+from onnx_fpga.sweeps.explore import explore
+from onnx_fpga.synthesis.reader import read_synthesis
 
-__all__ = ["Board", "Design", "Error", "Shape", "compile"]
+__all__ = [
+    "Board",
+    "Design",
+    "Error",
+    "Shape",
+    "Value",
+    "backend",
+    "call_op",
+    "compile",
+    "explore",
+    "load",
+    "read_synthesis",
+    "register_op",
+]

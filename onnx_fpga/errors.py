@@ -35,3 +35,11 @@ class RunnerError(Error):
 
 class DeadlockError(RunnerError):
     """The kernels wait on each other for ever."""
+
+
+class FolderError(Error):
+    """A saved design or an output folder is missing, damaged, too new or not ours to replace."""
+
+
+class SynthesisError(Error):
+    """Intel's offline compiler is missing or failed, or its reports cannot be read."""

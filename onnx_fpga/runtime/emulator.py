@@ -5,20 +5,18 @@ from __future__ import annotations
 import math
 import os
 import re
-import threading
 from collections.abc import Sequence
 from functools import cache
 from importlib import metadata
-from itertools import pairwise
 from pathlib import Path
 
 from onnx_fpga.errors import DeadlockError, RunnerError
 from onnx_fpga.ir.types import Array
 from onnx_fpga.runtime.cache import cached_build
 from onnx_fpga.runtime.deadlock import deadlock_error
+from onnx_fpga.runtime.opencl import OpenClRunner
 from onnx_fpga.runtime.program import ChannelSpec, Program
-from onnx_fpga.runtime.runner import Runner
-from onnx_fpga.runtime.worker import Worker
+from onnx_fpga.runtime.worker import KernelsBlocked, Worker
 
 PACKAGE = "intel-opencl-fpga-emu-rt"
 PLATFORM = "Intel(R) FPGA Emulation Platform for OpenCL(TM)"
@@ -54,7 +52,7 @@ def emulator_environment(kernels: int) -> dict[str, str]:
     }
 
 
-class Emulator(Runner):
+class Emulator(OpenClRunner):
     """With `true_depths`, FIFOs are as deep as in hardware, which shows any deadlock.
 
     A design with more kernels than the emulator has threads runs in waves. A channel between two
@@ -67,8 +65,6 @@ class Emulator(Runner):
         self._environment = emulator_environment(len(program.kernels))
         self._cuts = _wave_cuts(program)
         self._crossing = {c for c in program.channels if any(_spans(c, cut) for cut in self._cuts)}
-        self._worker: Worker | None = None
-        self._lock = threading.Lock()
 
     @property
     def frames_per_launch(self) -> int:
@@ -90,7 +86,7 @@ class Emulator(Runner):
         )
         return Path(__file__).with_name("emulator_prelude.cl").read_text("utf-8") + source
 
-    def _start(self) -> Worker:
+    def _load(self) -> Worker:
         worker, source = Worker("Intel's emulator", PLATFORM, self._environment), self._source()
 
         def build(target: Path) -> None:
@@ -98,36 +94,18 @@ class Emulator(Runner):
             worker.call("build", source=str(target.with_suffix(".cl")), binary=str(target))
 
         binary = cached_build(".aocx", metadata.version(PACKAGE) + source, build)
-        worker.call("load", binary=str(binary))
-        for memory in self.program.memories:
-            data = [] if memory.data is None else [memory.data]
-            worker.call(
-                "allocate", data, size=memory.beats * memory.beat_bytes, has_data=bool(data)
-            )
+        try:
+            worker.call("load", binary=str(binary))
+        except RunnerError:
+            binary.unlink(missing_ok=True)  # A damaged build would fail every later run too.
+            raise
         return worker
 
     def launch(self, frames: int, buffers: Sequence[Array | None]) -> None:
-        calls, inputs, outputs = [], [], []
-        for kernel, buffer in zip(self.program.kernels, buffers):
-            counts, is_output = (
-                [kernel.steps(frames)],
-                bool(kernel.buffer and kernel.buffer.is_output),
-            )
-            if buffer is not None:
-                counts.append(len(buffer))
-                (outputs if is_output else inputs).append(buffer)
-            elif kernel.memory is not None:
-                counts.append(self.program.memories[kernel.memory].beats)
-            size = 0 if buffer is None else buffer.nbytes
-            dram = {"bytes": size, "is_output": is_output, "memory": kernel.memory}
-            calls.append({"name": kernel.name, "counts": counts, **dram})
-        waves = [calls[first:stop] for first, stop in pairwise([0, *self._cuts, len(calls)])]
-        with self._lock:
-            if not (self._worker and self._worker.is_usable):
-                self._worker = self._start()
-            reply = self._worker.call("launch", inputs, outputs, waves=waves)
-        if reply:
-            raise self._deadlock(reply["blocked"])
+        try:
+            super().launch(frames, buffers)
+        except KernelsBlocked as blocked:
+            raise self._deadlock(blocked.lines) from None
 
     def _deadlock(self, lines: Sequence[int]) -> DeadlockError:
         source, waits = self.program.source.splitlines(), {}

@@ -4,13 +4,16 @@ It runs as a script, and imports nothing from the package so that it starts quic
 is a JSON message, then one message of bytes for each input buffer; replies have the same form.
 """
 
+import contextlib
 import json
 import os
 import select
 import struct
 import sys
 import threading
-from collections import Counter
+import traceback
+from collections import Counter, deque
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -21,22 +24,60 @@ import pyopencl as cl
 # The prelude writes to this descriptor.
 REPORT_FD = 200
 _POLL_SECONDS = 0.25
+# A board's DMA needs host memory that is aligned to this many bytes.
+_ALIGNMENT = 64
+
+
+@dataclass
+class Launch:
+    """Queued work, and the buffers that must outlive it."""
+
+    buffers: dict[str, Any] = field(default_factory=dict)
+    uploads: list[Any] = field(default_factory=list)
+    waves: list[list[Any]] = field(default_factory=list)
+    downloads: list[Any] = field(default_factory=list)
+    results: list[Any] = field(default_factory=list)
+
+
+def _aligned(size: int) -> Any:
+    room = np.empty(size + _ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % _ALIGNMENT :][:size]
+
+
+def _find_device(platform_name: str) -> Any:
+    with contextlib.suppress(cl.Error):  # OpenCL reports an empty list as an error.
+        for platform in cl.get_platforms():
+            for device in platform.get_devices() if platform.name == platform_name else ():
+                return device
+    raise LookupError(
+        f"OpenCL has no device on the platform {platform_name!r}; `onnx-fpga doctor` says what "
+        "to install"
+    )
+
+
+def _copy(queue: Any, target: Any, source: Any, after: list[Any]) -> Any:
+    event = cl.enqueue_copy(queue, target, source, wait_for=after, is_blocking=False)
+    queue.flush()
+    return event
 
 
 class Host:
     def __init__(self, connection: Connection, platform_name: str) -> None:
         self._connection = connection
-        platforms = [p for p in cl.get_platforms() if p.name == platform_name]
-        if not platforms:
-            raise LookupError(f"OpenCL has no platform {platform_name!r}")
-        self._device = platforms[0].get_devices()[0]
+        self._device = _find_device(platform_name)
         self._context = cl.Context([self._device])
         self._program: Any = None
         self._kernels: dict[str, Any] = {}
         self._queues: list[Any] = []
+        self._upload_queue = cl.CommandQueue(self._context)
+        self._download_queue = cl.CommandQueue(self._context)
         self._memories: list[Any] = []
+        self._launches: deque[Launch] = deque()
         self._reports, writer = os.pipe()
         os.dup2(writer, REPORT_FD)
+
+    def probe(self) -> dict[str, Any]:
+        return {"device": self._device.name}
 
     def build(self, source: str, binary: str) -> dict[str, Any]:
         program = cl.Program(self._context, Path(source).read_text("utf-8"))
@@ -48,48 +89,62 @@ class Host:
         if self._program is None:
             image = Path(binary).read_bytes()
             self._program = cl.Program(self._context, [self._device], [image]).build()
-        return {}
+        return {"kernels": self._program.kernel_names.split(";")}
 
     def allocate(self, size: int, has_data: bool) -> dict[str, Any]:
         """Adds a memory that lasts for every launch."""
-        self._memories.append(self._buffer(size, has_data))
+        self._memories.append(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size))
+        if has_data:
+            self._upload(self._memories[-1]).wait()
         return {}
 
-    def launch(self, waves: list[list[dict[str, Any]]]) -> dict[str, Any]:
-        """Runs the kernels of each wave at once, one wave after another."""
-        calls = [call for wave in waves for call in wave]
-        buffers = {
-            c["name"]: self._buffer(c["bytes"], not c["is_output"]) for c in calls if c["bytes"]
-        }
-        buffers |= {
-            c["name"]: self._memories[c["memory"]] for c in calls if c["memory"] is not None
-        }
+    def submit(self, waves: list[list[dict[str, Any]]]) -> dict[str, Any]:
+        """Queues a launch: its uploads, the kernels of one wave after another, its downloads."""
+        launch, calls = Launch(), [call for wave in waves for call in wave]
+        for call in calls:
+            if call["memory"] is not None:
+                launch.buffers[call["name"]] = self._memories[call["memory"]]
+            elif call["bytes"]:
+                buffer = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, call["bytes"])
+                launch.buffers[call["name"]] = buffer
+                launch.uploads += [] if call["is_output"] else [self._upload(buffer)]
+        # Launches share their spill memories, so only their transfers may overlap.
+        after = launch.uploads + (self._launches[-1].waves[-1] if self._launches else [])
         for wave in waves:
             self._queues += [cl.CommandQueue(self._context) for _ in wave[len(self._queues) :]]
-            events = [self._start(c, queue, buffers) for c, queue in zip(wave, self._queues)]
-            if blocked := self._wait(events):
-                return {"blocked": blocked}
-        results = []
+            after = [self._start(c, q, launch.buffers, after) for c, q in zip(wave, self._queues)]
+            launch.waves.append(after)
         for call in calls:
             if call["is_output"]:
-                results.append(np.empty(call["bytes"], np.uint8))
-                cl.enqueue_copy(self._queues[0], results[-1], buffers[call["name"]])
-        return {"results": results}
+                launch.results.append(result := _aligned(call["bytes"]))
+                buffer = launch.buffers[call["name"]]
+                launch.downloads.append(_copy(self._download_queue, result, buffer, after))
+        self._launches.append(launch)
+        return {}
 
-    def _buffer(self, size: int, has_data: bool) -> Any:
-        if not has_data:
-            return cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size)
-        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
-        return cl.Buffer(self._context, flags, hostbuf=self._connection.recv_bytes())
+    def collect(self) -> dict[str, Any]:
+        """Waits for the oldest launch."""
+        launch = self._launches[0]
+        for events in launch.waves:
+            if blocked := self._wait(events):
+                return {"blocked": blocked}
+        cl.wait_for_events(launch.downloads)
+        return {"results": self._launches.popleft().results}
 
-    def _start(self, call: dict[str, Any], queue: Any, buffers: dict[str, Any]) -> Any:
+    def _upload(self, buffer: Any) -> Any:
+        self._connection.recv_bytes_into(data := _aligned(buffer.size))
+        return _copy(self._upload_queue, buffer, data, [])
+
+    def _start(
+        self, call: dict[str, Any], queue: Any, buffers: dict[str, Any], after: list[Any]
+    ) -> Any:
         name = call["name"]
         if name not in self._kernels:
             self._kernels[name] = cl.Kernel(self._program, name)
         arguments = [buffers[name]] if name in buffers else []
         for position, value in enumerate([*arguments, *map(np.int32, call["counts"])]):
             self._kernels[name].set_arg(position, value)
-        event = cl.enqueue_nd_range_kernel(queue, self._kernels[name], (1,), (1,))
+        event = cl.enqueue_nd_range_kernel(queue, self._kernels[name], (1,), (1,), wait_for=after)
         queue.flush()
         return event
 
@@ -103,7 +158,8 @@ class Host:
         waiter.start()
         reports: Counter[int] = Counter()
         running = len(events)
-        while waiter.join(_POLL_SECONDS) or waiter.is_alive():
+        waiter.join(_POLL_SECONDS)
+        while waiter.is_alive():
             if self._connection.poll():
                 os._exit(1)  # The parent says nothing during a launch, so it has gone.
             for line in self._read_reports():
@@ -113,6 +169,7 @@ class Host:
                 reports.clear()
             if running and sum(count >= 3 for count in reports.values()) == running:
                 return list(reports)
+            waiter.join(_POLL_SECONDS)
         self._read_reports()
         return []
 
@@ -127,16 +184,16 @@ def serve(connection: Connection, platform_name: str) -> None:
     host = None
     while True:
         try:
-            host = host or Host(connection, platform_name)
             request = json.loads(connection.recv_bytes())
+            host = host or Host(connection, platform_name)
             reply = getattr(host, request.pop("command"))(**request)
         except (cl.Error, LookupError) as error:
-            reply = {"error": str(error)}
+            # Leaving this block would free the queued copies, which waits for hung kernels.
+            connection.send_bytes(json.dumps({"error": str(error)}).encode())
+            os._exit(1)
         results = reply.pop("results", [])
         for message in (json.dumps(reply).encode(), *results):
             connection.send_bytes(message)
-        if reply:
-            return
 
 
 if __name__ == "__main__":
@@ -144,5 +201,7 @@ if __name__ == "__main__":
         serve(Connection(int(sys.argv[1])), sys.argv[2])
     except (EOFError, ConnectionError):
         pass
+    except BaseException:
+        traceback.print_exc()
     # A normal exit would wait for hung kernels.
-    os._exit(0)
+    os._exit(1)

@@ -19,6 +19,49 @@ _LAUNCH_BYTES = 2**23
 _LAUNCH_STEPS = 2**26
 
 
+def most_frames(program: Program) -> int:
+    """The most frames that each replica takes in one launch."""
+    tensors = [kernel.buffer.tensor for kernel in program.kernels if kernel.buffer]
+    size = sum(t.shape.size * np.dtype(t.dtype).itemsize for t in tensors)
+    steps = sum(kernel.period for kernel in program.kernels)
+    return max(min(_LAUNCH_BYTES // max(size, 1), _LAUNCH_STEPS // max(steps, 1)), 1)
+
+
+class Batch:
+    """The frames of one launch. Each replica takes `frames` of them, padded with zeros."""
+
+    def __init__(
+        self,
+        program: Program,
+        inputs: Mapping[str, Array],
+        outputs: Mapping[str, Array],
+        own: slice,
+    ) -> None:
+        self._kernels = program.kernels
+        self._inputs = {name: values[own] for name, values in inputs.items()}
+        self._outputs = {name: values[own] for name, values in outputs.items()}
+        self.frames = ceil_div(len(next(iter(self._outputs.values()))), program.replicas)
+
+    def pack(self) -> list[Array | None]:
+        """Each kernel's buffer, with the inputs filled in."""
+        buffers: list[Array | None] = []
+        for kernel in self._kernels:
+            if (spec := kernel.buffer) and not spec.is_output:
+                values = self._share(self._inputs[spec.tensor.name], kernel.replica)
+                buffers.append(pack(spec, values, self.frames))
+            else:
+                buffers.append(new_buffer(spec, self.frames) if spec else None)
+        return buffers
+
+    def unpack(self, buffers: Sequence[Array | None]) -> None:
+        for kernel, buffer in zip(self._kernels, buffers):
+            if (spec := kernel.buffer) and spec.is_output and buffer is not None:
+                unpack(spec, buffer, self._share(self._outputs[spec.tensor.name], kernel.replica))
+
+    def _share(self, values: Array, replica: int) -> Array:
+        return values[replica * self.frames : (replica + 1) * self.frames]
+
+
 class Runner(ABC):
     def __init__(self, program: Program) -> None:
         self.program = program
@@ -30,12 +73,7 @@ class Runner(ABC):
 
     @property
     def frames_per_launch(self) -> int:
-        """The most frames that each replica takes in one launch."""
-        kernels = self.program.kernels
-        tensors = [kernel.buffer.tensor for kernel in kernels if kernel.buffer]
-        size = sum(t.shape.size * np.dtype(t.dtype).itemsize for t in tensors)
-        steps = sum(kernel.period for kernel in kernels)
-        return max(min(_LAUNCH_BYTES // max(size, 1), _LAUNCH_STEPS // max(steps, 1)), 1)
+        return most_frames(self.program)
 
     @abstractmethod
     def launch(self, frames: int, buffers: Sequence[Array | None]) -> None:
@@ -45,36 +83,21 @@ class Runner(ABC):
         program = self.program
         inputs, frames = check_feeds(program.inputs, feeds)
         outputs = {t.name: np.empty((frames, *t.shape), t.dtype) for t in program.outputs}
-        size = min(self.frames_per_launch * program.replicas, ceil_div(frames, self.concurrency))
-        starts = range(0, frames if program.kernels else 0, max(size, 1))
-
-        def run_from(start: int) -> None:
-            self._run_part(
-                *(
-                    {n: x[start : start + size] for n, x in arrays.items()}
-                    for arrays in (inputs, outputs)
-                )
-            )
-
-        if self.concurrency == 1:
-            for start in starts:
-                run_from(start)
-        else:
-            with ThreadPoolExecutor(self.concurrency) as pool:
-                list(pool.map(run_from, starts))
+        if frames and program.kernels:
+            most = self.frames_per_launch * program.replicas
+            size = min(most, ceil_div(frames, self.concurrency))
+            parts = (slice(start, start + size) for start in range(0, frames, size))
+            self._run_batches([Batch(program, inputs, outputs, part) for part in parts])
         return {spec.name: join(spec, outputs[spec.name]) for spec in program.outputs}
 
-    def _run_part(self, inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> None:
-        kernels = self.program.kernels
-        share = ceil_div(len(next(iter(outputs.values()))), self.program.replicas)
-        shares = [slice(k.replica * share, (k.replica + 1) * share) for k in kernels]
-        buffers: list[Array | None] = []
-        for kernel, own in zip(kernels, shares):
-            if (spec := kernel.buffer) and not spec.is_output:
-                buffers.append(pack(spec, inputs[spec.tensor.name][own], share))
-            else:
-                buffers.append(new_buffer(spec, share) if spec else None)
-        self.launch(share, buffers)
-        for kernel, own, buffer in zip(kernels, shares, buffers):
-            if (spec := kernel.buffer) and spec.is_output and buffer is not None:
-                unpack(spec, buffer, outputs[spec.tensor.name][own])
+    def _run_batches(self, batches: Sequence[Batch]) -> None:
+        def run_one(batch: Batch) -> None:
+            self.launch(batch.frames, buffers := batch.pack())
+            batch.unpack(buffers)
+
+        if self.concurrency == 1:
+            for batch in batches:
+                run_one(batch)
+        else:
+            with ThreadPoolExecutor(self.concurrency) as pool:
+                list(pool.map(run_one, batches))

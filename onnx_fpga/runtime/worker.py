@@ -18,6 +18,14 @@ from onnx_fpga.errors import RunnerError
 from onnx_fpga.ir.types import Array
 
 
+class KernelsBlocked(RunnerError):
+    """Every running kernel waits on a channel, at these lines of the source."""
+
+    def __init__(self, lines: Sequence[int]) -> None:
+        super().__init__(f"the kernels are blocked at lines {lines}")
+        self.lines = lines
+
+
 class Worker:
     """A fresh interpreter, since a forked child's kernels never finish. Any fault ends it, so no
     word that is left in a channel can reach a later run."""
@@ -50,27 +58,27 @@ class Worker:
         outputs: Sequence[Array] = (),
         **arguments: Any,
     ) -> dict[str, Any]:
-        """Sends a request with its input buffers, and fills the output buffers. A reply that is
-        not empty tells of a fault."""
+        """Sends a request with its input buffers, and fills the output buffers."""
         try:
             self._connection.send_bytes(json.dumps({"command": command, **arguments}).encode())
             for buffer in inputs:
                 self._connection.send_bytes(buffer.reshape(-1).view("u1").data)
             reply: dict[str, Any] = json.loads(self._connection.recv_bytes())
-            for buffer in () if reply else outputs:
+            if "error" in reply:
+                raise RunnerError(f"{self._title} failed: {reply['error'][:2000]}")
+            if "blocked" in reply:
+                raise KernelsBlocked(reply["blocked"])
+            for buffer in outputs:
                 self._connection.recv_bytes_into(buffer.reshape(-1).view("u1").data)
-        except (EOFError, ConnectionError):
+        except (EOFError, OSError):
             raise self._crash() from None
         except BaseException:
             self.stop()
             raise
-        if reply:
-            self.stop()
-        if "error" in reply:
-            raise RunnerError(f"{self._title} failed: {reply['error'][:2000]}")
         return reply
 
     def _crash(self) -> RunnerError:
+        self._connection.close()  # A worker that is still alive ends when it sees this.
         status = self._process.wait()
         cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         self._log.seek(0)

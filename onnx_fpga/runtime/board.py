@@ -1,0 +1,64 @@
+"""Runs a design's bitstream on an FPGA board."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+
+from onnx_fpga.errors import RunnerError
+from onnx_fpga.ir.types import Array
+from onnx_fpga.runtime.opencl import OpenClRunner
+from onnx_fpga.runtime.program import Program
+from onnx_fpga.runtime.runner import Batch
+from onnx_fpga.runtime.worker import Worker
+
+PLATFORM = "Intel(R) FPGA SDK for OpenCL(TM)"
+# One launch uploads while the one before it computes and the one before that downloads.
+_IN_FLIGHT = 3
+
+
+def source_stamp(program: Program) -> str:
+    """`build.sh` adds this to the first kernel's name, which ties a bitstream to its source."""
+    return hashlib.sha256(program.source.encode()).hexdigest()[:12]
+
+
+def find_board_device() -> str:
+    """The name of the board that OpenCL finds. Without one, it raises a RunnerError."""
+    return str(_new_worker().call("probe")["device"])
+
+
+def _new_worker() -> Worker:
+    return Worker("The board's OpenCL runtime", PLATFORM, {})
+
+
+class BoardRunner(OpenClRunner):
+    def __init__(self, program: Program, bitstream: Path) -> None:
+        super().__init__(program)
+        self._bitstream = bitstream
+        self._names[:1] = [f"{name}_{source_stamp(program)}" for name in self._names[:1]]
+
+    def _load(self) -> Worker:
+        if not self._bitstream.is_file():
+            raise RunnerError(f"the bitstream {self._bitstream} is not a file; check the path")
+        worker = _new_worker()
+        found = worker.call("load", binary=str(self._bitstream))["kernels"]
+        if not set(self._names) <= set(found):
+            worker.stop()
+            raise RunnerError(
+                f"{self._bitstream} was built from other source, or not by build.sh: it has no "
+                f"kernel {self._names[0]}. Build this design with `onnx-fpga synth`"
+            )
+        return worker
+
+    def _run_batches(self, batches: Sequence[Batch]) -> None:
+        queued: deque[tuple[Batch, list[Array | None]]] = deque()
+        with self._session() as worker:
+            for batch in batches:
+                queued.append((batch, batch.pack()))
+                self._submit(worker, batch.frames, queued[-1][1])
+                while len(queued) >= (1 if batch is batches[-1] else _IN_FLIGHT):
+                    oldest, buffers = queued.popleft()
+                    self._collect(worker, buffers)
+                    oldest.unpack(buffers)

@@ -1,0 +1,1 @@
+"""Exports a design as a oneAPI project."""

@@ -1,0 +1,88 @@
+// What the kernels need besides plain C: pipes, DRAM pointers and a way to start.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <type_traits>
+
+#include <sycl/ext/intel/fpga_extensions.hpp>
+#include <sycl/sycl.hpp>
+
+#ifdef FPGA_EMULATOR
+extern "C" SYCL_EXTERNAL int sched_yield() noexcept;
+#else
+// The kernels' latencies assume that chains of float additions become trees.
+#pragma clang fp reassociate(on)
+#endif
+
+namespace design {
+
+using uchar = unsigned char;
+using ushort = unsigned short;
+using uint = unsigned int;
+using ulong = unsigned long;
+
+using sycl::acos, sycl::acosh, sycl::asin, sycl::asinh, sycl::atan, sycl::atanh, sycl::ceil;
+using sycl::cos, sycl::cosh, sycl::erf, sycl::exp, sycl::expm1, sycl::fabs, sycl::floor;
+using sycl::fmod, sycl::log, sycl::log1p, sycl::pow, sycl::rint, sycl::sin, sycl::sinh;
+using sycl::sqrt, sycl::tan, sycl::tanh;
+
+#ifdef FPGA_EMULATOR
+// A blocked kernel would spin and starve the one that it waits for. Here it yields instead, and
+// pipes are deeper, which changes speed and never results.
+template <class Id, class Word, int depth>
+struct Pipe {
+    static constexpr int roomy = std::min<int>(65536 / sizeof(Word), 4096);
+    using Inner = sycl::ext::intel::pipe<Id, Word, std::max(depth, roomy)>;
+
+    static Word read() {
+        bool done;
+        Word word = Inner::read(done);
+        for (; !done; word = Inner::read(done)) sched_yield();
+        return word;
+    }
+
+    static void write(const Word &word) {
+        bool done;
+        for (Inner::write(word, done); !done; Inner::write(word, done)) sched_yield();
+    }
+};
+#else
+template <class Id, class Word, int depth>
+using Pipe = sycl::ext::intel::pipe<Id, Word, depth>;
+#endif
+
+// DRAM that another running kernel writes, so no load may come from a cache.
+template <class Word>
+struct Volatile {
+    const volatile Word *words;
+
+    Word operator[](long address) const {
+        Word word;
+        #pragma unroll
+        for (size_t lane = 0; lane < std::extent_v<decltype(Word::v)>; ++lane) {
+            word.v[lane] = words[address].v[lane];
+        }
+        return word;
+    }
+};
+
+// The word that a kernel's first argument points to.
+template <class Word>
+Word *pointer_of(void (*)(Word *, int, int));
+template <class Word>
+Word *pointer_of(void (*)(Volatile<Word>, int, int));
+
+template <class Name, auto kernel>
+void start(sycl::queue &queue, void *dram, int steps, int beats) {
+    if constexpr (std::is_invocable_v<decltype(kernel), int>) {
+        queue.single_task<Name>([=] { kernel(steps); });
+    } else {
+        auto *words = static_cast<decltype(pointer_of(kernel))>(dram);
+        queue.single_task<Name>([=]() [[intel::kernel_args_restrict]] {
+            kernel({words}, steps, beats);
+        });
+    }
+}
+
+}  // namespace design

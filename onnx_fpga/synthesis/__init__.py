@@ -1,0 +1,1 @@
+"""Drives Intel's offline compiler, and reads its reports."""
