@@ -6,17 +6,18 @@ from dataclasses import replace
 
 from onnx_fpga.ir.formula import Formula
 from onnx_fpga.ir.graph import Graph, Node, Port, Tensor
-from onnx_fpga.ir.ops import Map
+from onnx_fpga.ir.ops import Map, MatMul
 from onnx_fpga.ir.shape import Shape, common_refinement
 
 # Keeps a kernel's pipeline, and the time to fuse a long chain, bounded.
 _MAX_STEPS = 96
 
 
-def fuse_elementwise(graph: Graph) -> Graph:
+def fuse_elementwise(graph: Graph, across_integers: bool = True) -> Graph:
     """Merges each Map into the one Map that reads it, even by several paths, as in x * sigmoid(x).
 
     A result that is broadcast stays apart, since fusing would compute it many times over.
+    Without `across_integers`, so does every integer result.
     """
     # The fused node that each node ended in, named by its output.
     homes: dict[Node | Port, Tensor] = {}
@@ -24,11 +25,23 @@ def fuse_elementwise(graph: Graph) -> Graph:
     for node in reversed(graph.nodes):
         readers = {homes.get(reader) for reader in graph.readers[node.output]}
         home = readers.pop() if len(readers) == 1 else None
+        if home and node.output.dtype.kind in "iu":
+            home = home if across_integers and not _is_epilogue(graph, node, fused[home]) else None
         if home and (merged := _absorb(fused[home], node)):
             homes[node], fused[home] = home, merged
         else:
             homes[node], fused[node.output] = node.output, node
     return graph.rebuilt(reversed(fused.values()))
+
+
+def _is_epilogue(graph: Graph, node: Node, reader: Node) -> bool:
+    """Whether a node narrows a product on its way to meet another stream. Inside the product it
+    keeps the channel between them narrow."""
+    own, others = ({t for t in n.inputs if t.value is None} for n in (node, reader))
+    if len(own) != 1 or len(others) == 1 or (source := graph.producers.get(own.pop())) is None:
+        return False
+    narrows = node.output.dtype.itemsize < source.output.dtype.itemsize
+    return narrows and isinstance(source.op, MatMul)
 
 
 def _absorb(reader: Node, source: Node) -> Node | None:

@@ -34,7 +34,8 @@ def _shrink(node: Node, op: Map) -> Node:
     run_time = [shape for t, shape in zip(node.inputs, op.operands) if t.value is None]
     # An axis that only constants have is what gives the result its size.
     spanned = [axis for axis, sizes in enumerate(zip(*run_time)) if max(sizes) > 1]
-    formulas, inputs, shapes = [], [], []
+    inputs: list[Tensor] = []
+    formulas, shapes = [], []
     for tensor, shape in zip(node.inputs, op.operands):
         if tensor.value is not None:
             value = _without_repeats(tensor.value.reshape(shape), spanned)

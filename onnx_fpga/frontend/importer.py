@@ -7,7 +7,8 @@ import onnx
 from onnx_fpga.errors import Error, InvalidShapeError, UnsupportedError
 from onnx_fpga.frontend.builder import Builder
 from onnx_fpga.frontend.inputs import Inputs, require_stream_type
-from onnx_fpga.frontend.loading import ModelSource, load_model
+from onnx_fpga.frontend.integers import SUB_BYTE_TYPES
+from onnx_fpga.frontend.loading import ModelSource, element_type, load_model
 from onnx_fpga.frontend.lowering import MissingOp, Scope, lower_graph, opset_versions
 from onnx_fpga.frontend.samples import SAMPLES, first_mixer
 from onnx_fpga.frontend.structure import check_expanded_size, local_functions
@@ -81,5 +82,9 @@ def _lower(
     named = dict(zip(outputs, results))
     for name, value in named.items():
         require_stream_type(value.dtype, f"output {name!r}")
+    for info in graph.output:
+        declared = info.type.tensor_type.elem_type
+        if info.name in named and declared in SUB_BYTE_TYPES:
+            require_stream_type(element_type(declared), f"output {info.name!r}")
     made = tuple(Port(name, value.tensor, value.shape) for name, value in named.items())
     return Graph(builder.inputs, made, ()).rebuilt(builder.producers.values())

@@ -4,27 +4,27 @@ from collections.abc import Hashable, Sequence
 from typing import TypeAlias
 
 from onnx_fpga.frontend.builder import require
+from onnx_fpga.frontend.integers import scaled_product
 from onnx_fpga.frontend.tensors import full
 from onnx_fpga.frontend.value import Value, broadcast_shape, emit
 from onnx_fpga.ir.ops import MatMul
 from onnx_fpga.ir.shape import Shape
-from onnx_fpga.ir.types import DType
 
 # A name for each axis of a tensor, as in Einstein notation.
 Labels: TypeAlias = Sequence[Hashable]
 
 
-def grouped_product(
-    left: Value, right: Value, bias: Value | None = None, dtype: DType | None = None
-) -> Value:
+def grouped_product(left: Value, right: Value, bias: Value | None = None) -> Value:
     """[batch, rows, groups, depth] times [batch, groups, depth, columns], plus a bias per group
-    and column. Integers may be summed in a wider `dtype`."""
+    and column."""
     batch, rows, groups, depth = left.shape
     columns = right.shape[-1]
-    op = MatMul(batch, rows, groups, depth, columns, dtype or left.dtype, bias is not None)
+    op = MatMul(batch, rows, groups, depth, columns, left.dtype, bias is not None)
     biases = [] if bias is None else [bias.reshape(groups, columns)]
     if depth == 0:
         return sum(biases, full(op.shape, 0, op.dtype))
+    if (product := scaled_product(op, left, right)) is not None:
+        return sum(biases, product)
     return emit(op, left, right, *biases)
 
 
@@ -37,7 +37,6 @@ def contract(
     right: tuple[Value, Labels],
     kept: Labels,
     bias: Value | None = None,
-    dtype: DType | None = None,
 ) -> Value:
     """Multiplies, and sums over the shared labels that are not `kept`. `kept` lists the result's
     axes, and holds every label that only one operand has. `bias` runs along `right`'s own axes."""
@@ -65,7 +64,7 @@ def contract(
     a = a.reshape(count(batch), count(rows), 1, count(summed))
     b = b.reshape(count(batch), 1, count(summed), count(columns))
     labels = batch + rows + columns
-    result = grouped_product(a, b, bias, dtype).reshape(*(sizes[label] for label in labels))
+    result = grouped_product(a, b, bias).reshape(*(sizes[label] for label in labels))
     return arrange(result, labels, kept)
 
 
@@ -76,7 +75,7 @@ def without_units(x: Value, labels: Labels, droppable: Labels) -> tuple[Value, L
     return x.reshape(*(x.shape[n] for n in axes)), [labels[n] for n in axes]
 
 
-def matmul(a: Value, b: Value, bias: Value | None = None, dtype: DType | None = None) -> Value:
+def matmul(a: Value, b: Value, bias: Value | None = None) -> Value:
     """As numpy's `matmul`, plus a bias per column."""
     require(a.rank and b.rank, f"cannot multiply {a.shape} by {b.shape}")
     leading = broadcast_shape(a.shape[:-2], b.shape[:-2])
@@ -85,5 +84,5 @@ def matmul(a: Value, b: Value, bias: Value | None = None, dtype: DType | None = 
     left = without_units(a, [*range(2 - a.rank, 0), *rows, "depth"], batch)
     right = without_units(b, [*range(2 - b.rank, 0), "depth", *columns], batch)
     kept = [*(label for label in batch if leading[label] != 1), *rows, *columns]
-    result = contract(left, right, kept, bias, dtype)
+    result = contract(left, right, kept, bias)
     return result.reshape(*leading, *result.shape[result.rank - len(rows + columns) :])

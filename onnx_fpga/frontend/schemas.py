@@ -9,6 +9,7 @@ from onnx import defs, helper, numpy_helper, shape_inference
 
 from onnx_fpga.errors import InvalidShapeError, ModelError, UnsupportedError
 from onnx_fpga.frontend import limits
+from onnx_fpga.frontend.integers import byte_type
 from onnx_fpga.frontend.registry import canonical_domain
 from onnx_fpga.frontend.value import Value
 
@@ -74,6 +75,9 @@ def check_node(
 ) -> dict[str, onnx.TypeProto]:
     """Checks attributes, types and shapes against the standard. Gives the outputs' types."""
     given = {name: value for name, value in zip(node.input, inputs) if value is not None}
+    if node.op_type == "DequantizeLinear":
+        # Run-time integers of less than a byte travel in bytes, so their zero point must too.
+        given = {name: value.cast(byte_type(value.dtype)) for name, value in given.items()}
     types = {name: _type_of(given.get(name)) for name in node.input}
     data = {
         name: numpy_helper.from_array(value.constant)

@@ -6,6 +6,7 @@ import numpy as np
 
 from onnx_fpga.frontend import limits
 from onnx_fpga.frontend.builder import require
+from onnx_fpga.frontend.integers import codes_for, common_scale
 from onnx_fpga.frontend.value import Value, broadcast_shape, emit, equal, is_nan, where, with_rank
 from onnx_fpga.ir.ops import Combiner, Concat, Lookup, Reduce
 from onnx_fpga.ir.shape import Shape
@@ -125,6 +126,8 @@ def concat(parts: Sequence[Value], axis: int) -> Value:
         require(False, f"cannot join {[part.shape for part in parts]} along axis {axis}")
     if len(parts) == 1:
         return parts[0]
+    if scaled := common_scale(parts):
+        return scaled[0].with_codes(concat([part.codes for part in scaled], axis))
     outer, _, inner = around(parts[0].shape, axis)
     widths = tuple(part.shape[axis] for part in parts)
     joined = emit(Concat(outer, widths, inner), *parts)
@@ -159,6 +162,8 @@ def reduce(combiner: Combiner, x: Value, axes: Iterable[int]) -> Value:
     op = Reduce(combiner, x.shape, tuple(sorted(axis for axis in axes if x.shape[axis] != 1)))
     if x.shape.size == 0:
         return full(op.shape, identity_of(combiner, x.dtype), x.dtype)
+    if op.axes and (scaled := codes_for(combiner, x, x.shape.size // op.shape.size)):
+        return scaled.with_codes(emit(op, scaled.codes))
     return emit(op, x) if op.axes else x
 
 

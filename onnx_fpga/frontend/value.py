@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -18,6 +18,7 @@ from onnx_fpga.ir.op import Op
 from onnx_fpga.ir.ops import Map, Reshape, Transpose
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import BOOL, FLOAT16, FLOAT32, Array, DType, Scalar
+from onnx_fpga.ir.view import View
 
 Operand: TypeAlias = "Value | Scalar | Array"
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -38,6 +39,8 @@ class Value:
     """
 
     tensor: Tensor
+    # The same numbers as integers, if they were dequantised.
+    scaled: Scaled | None = None
 
     @staticmethod
     def of(array: ArrayLike, dtype: DTypeLike = None) -> Value:
@@ -114,8 +117,47 @@ class Value:
         raise TypeError("a Value has no truth value; choose between elements with the Where op")
 
 
+@dataclass(frozen=True, eq=False)
+class Scaled:
+    """The floats `(codes - zero) * scale`. Ops that can work on the codes do so, and the floats
+    that nothing then reads are never built.
+
+    `scale` is a float32 constant: a positive scalar or, for constant codes, one per element.
+    """
+
+    codes: Value
+    scale: Value
+    zero: int
+    dtype: DType
+
+    def dequantised(self) -> Value:
+        steps = self.codes.cast(FLOAT32)
+        steps = steps - self.zero if self.zero else steps
+        return Value((steps * self.scale).cast(self.dtype).tensor, self)
+
+    def with_codes(self, codes: Value) -> Value:
+        return replace(self, codes=codes).dequantised()
+
+
 def emit(op: Op, *inputs: Value) -> Value:
+    if (scaled := inputs[0].scaled) and (moved := _moved(op, scaled)):
+        if moved.codes.constant is None:
+            return moved.dequantised()
+        return Value(current().emit(op, [inputs[0].tensor]), moved)
     return Value(current().emit(op, [value.tensor for value in inputs]))
+
+
+def _moved(op: Op, x: Scaled) -> Scaled | None:
+    """The result of an op that only moves elements, and pads with nothing but zeros."""
+    if not isinstance(op, Reshape | Transpose | View):
+        return None
+    for_codes = op
+    if isinstance(op, View) and op.guards:
+        if op.fill != 0:
+            return None
+        for_codes = replace(op, fill=x.zero)
+    scale = emit(op, x.scale) if x.scale.rank else x.scale
+    return replace(x, codes=emit(for_codes, x.codes), scale=scale)
 
 
 def _typed(operands: Sequence[Operand]) -> list[Value]:

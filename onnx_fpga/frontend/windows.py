@@ -94,14 +94,14 @@ def _coordinates(axes: Sequence[Slide], first_tap_axis: int) -> list[Index]:
     ]
 
 
-def convolution_windows(x: Value, axes: Sequence[Slide], groups: int, fill: Scalar) -> Value:
+def convolution_windows(x: Value, axes: Sequence[Slide], groups: int) -> Value:
     """NC... as [N, stops..., groups, taps..., channels of a group]."""
     rank, width = len(axes), x.shape[1] // groups
     shape = (x.shape[0], *(s.count for s in axes), groups, *(s.taps for s in axes), width)
     if all(slide.is_pointwise for slide in axes):
         return move_axis(x, 1, -1).reshape(*shape)
     channel = Index.of({1 + rank: width, 2 + 2 * rank: 1})
-    return view(x, shape, [Index.of({0: 1}), channel, *_coordinates(axes, 2 + rank)], fill)
+    return view(x, shape, [Index.of({0: 1}), channel, *_coordinates(axes, 2 + rank)])
 
 
 def pooling_windows(x: Value, axes: Sequence[Slide], fill: Scalar) -> tuple[Value, range]:

@@ -1,13 +1,17 @@
 """Scalar datapaths: formulas, reduction trees and dot products."""
 
+import functools
 from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from onnx_fpga.hardware import costs
 from onnx_fpga.hardware.builder import KernelBuilder
 from onnx_fpga.hardware.syntax import c_type, linear, literal
 from onnx_fpga.ir.formula import Formula, Step
+from onnx_fpga.ir.intervals import step_intervals
 from onnx_fpga.ir.ops import Combiner
-from onnx_fpga.ir.types import BOOL, FLOAT16, FLOAT64, DType, Scalar, extremes
+from onnx_fpga.ir.types import BOOL, FLOAT16, FLOAT64, DType, Scalar, extremes, span_bits
 
 # A long float sum runs as this many chains: a shorter path on the FPGA, a vector on a CPU.
 _CHAINS = 8
@@ -83,7 +87,7 @@ def compute(
         return operands[0]
     known = {} if known is None else known
     values: list[str] = []
-    for step in formula.steps:
+    for step, bits in zip(formula.steps, _factor_bits(formula)):
         if step.operator == "operand":
             values.append(operands[int(step.value)])
         elif step.operator == "literal":
@@ -92,12 +96,59 @@ def compute(
             args, source = [values[arg] for arg in step.args], formula.steps[step.args[-1]].dtype
             key = f"{step.dtype} {step.operator} {args}"
             if key not in known:
-                known[key] = kernel.let(c_type(step.dtype), "t", _step(kernel, step, args, source))
+                text = (
+                    _multiply(kernel, step, args, bits)
+                    if bits
+                    else _step(kernel, step, args, source)
+                )
+                known[key] = kernel.let(c_type(step.dtype), "t", text)
             values.append(known[key])
     return values[-1]
 
 
+@functools.lru_cache(maxsize=1024)
+def _factor_bits(formula: Formula) -> list[list[int]]:
+    """For each step that multiplies integers, the widths that its factors can reach."""
+    bounds = step_intervals(formula)
+    return [
+        [min(span_bits((int(bounds[n][0]), int(bounds[n][1]))), 64) for n in step.args]
+        if step.operator == "mul" and step.dtype.kind in "iu"
+        else []
+        for step in formula.steps
+    ]
+
+
+def _multiply(kernel: KernelBuilder, step: Step, args: Sequence[str], bits: Sequence[int]) -> str:
+    kernel.charge(costs.multiplier_cost(*bits))
+    return _integer_product(step.dtype, args, bits)
+
+
+def _integer_product(dtype: DType, factors: Sequence[str], bits: Sequence[int]) -> str:
+    kind = c_type(dtype)
+    if min(bits) > costs.SELECTED_BITS:
+        return " * ".join(f"({kind}){factor}" for factor in factors)
+    narrow, wide = factors if bits[0] < bits[1] else factors[::-1]
+    once = f"({kind}){wide}"
+    twice = f"({once} + {once})"
+    # The upper of two bits is worth 2, or -2 where it is the sign.
+    return (
+        f"(({narrow} & 1 ? {once} : 0) + ({narrow} & 2 ? ({narrow} < 0 ? -{twice} : {twice}) : 0))"
+    )
+
+
+def _look_up(kernel: KernelBuilder, step: Step, index: str) -> str:
+    word, depth = kernel.word(step.dtype, 1), len(step.entries)
+    table = kernel.rom("table", word, depth, lambda: np.array(step.entries, step.dtype)[:, None])
+    # Each unrolled lane reads a copy of its own. Declaring the ROM has counted one.
+    copy = costs.memory_cost(word.bits, depth, kernel.board)
+    kernel.charge(copy)
+    kernel.resources += copy * -1
+    return f"{table}[{index} & {depth - 1}].v[0]"
+
+
 def _step(kernel: KernelBuilder, step: Step, args: Sequence[str], source: DType) -> str:
+    if step.operator == "table":
+        return _look_up(kernel, step, args[0])
     if step.operator in ("cast", "bitcast"):
         either = source if source.kind == "f" else step.dtype
         kernel.charge(costs.operator_cost(step.operator, either, kernel.board))
@@ -143,7 +194,9 @@ def dot(
 
     def product(index: str) -> str:
         left, right = factors(index)
-        return f"{left} * {right}" if dtype.kind == "f" else f"({kind}){left} * ({kind}){right}"
+        if dtype.kind == "f":
+            return f"{left} * {right}"
+        return _integer_product(dtype, (left, right), factor_bits)
 
     if dtype.kind != "f":
         # Products are summed in pairs, which is the form that shares a DSP.

@@ -21,6 +21,8 @@ SAFE_DISTANCE = 16
 BASE_LATENCY = 8
 # Memories this shallow are built from logic cells (MLABs), not RAM blocks.
 MLAB_DEPTH = 32
+# A factor this narrow selects what to add, and needs no multiplier.
+SELECTED_BITS = 2
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,7 @@ _FLOAT_CORES = {
     for name in names.split()
 }
 _SOFT_FLOAT_ADDER = 600
+_TABLE_LATENCY = 4
 
 
 def bits_of(dtype: DType) -> int:
@@ -94,11 +97,13 @@ def operator_cost(operator: str, dtype: DType, board: Board) -> Resources:
 def multiplier_cost(left_bits: int, right_bits: int) -> Resources:
     """One integer product of a sum. Two of up to 18 bits share a DSP."""
     narrow, wide = sorted((left_bits, right_bits))
-    if narrow <= 2:
+    if narrow <= SELECTED_BITS:
         return Resources(aluts=narrow * (wide + 2))
     if wide <= 18:
         return Resources(0.5, aluts=16)
-    return Resources(1.5 if wide <= 32 else 6, aluts=2 * wide)
+    # A wider product is a sum of 18-bit ones.
+    pieces = ceil_div(narrow, 18) * ceil_div(wide, 18)
+    return Resources(min(pieces / 2, 1.5 if wide <= 32 else 6), aluts=2 * wide)
 
 
 def multiply_add_cost(dtype: DType, board: Board) -> Resources:
@@ -125,6 +130,8 @@ def channel_cost(bits: int, depth: int, board: Board) -> Resources:
 
 
 def operator_latency(operator: str, dtype: DType) -> int:
+    if operator == "table":
+        return _TABLE_LATENCY
     if dtype.kind == "f":
         return _FLOAT_CORES[operator].latency * (3 if dtype == FLOAT64 else 1)
     return {"mul": 4, "div": bits_of(dtype), "rem": bits_of(dtype)}.get(operator, 1)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from onnx_fpga.hardware.builder import KernelBuilder
 from onnx_fpga.hardware.counters import Nest, cycle
+from onnx_fpga.hardware.packing import BYTE, Packing
 from onnx_fpga.hardware.syntax import Word
 from onnx_fpga.ir.stream import Stream, Walk
 from onnx_fpga.ir.types import Array
@@ -24,12 +25,21 @@ def read_rom(kernel: KernelBuilder, hint: str, values: Array, walk: Walk) -> str
         else:
             counts, strides = [loop.count, *counts], [stride, *strides]
         depth *= loop.count if stride else 1
-    word = kernel.word(values.dtype, walk.width)
-    rom = kernel.rom(hint, word, depth, lambda: walk.words_of(values))
-    if depth == 1:
-        return f"{rom}[0]"
+    if depth > 1 and (packing := Packing.of(values, walk)):
+        word = kernel.word(BYTE, packing.bytes)
+        rom = kernel.rom(hint, word, depth, lambda: packing.pack(walk.words_of(values)))
+        return packing.unpack(kernel, hint, _next_word(kernel, hint, rom, counts, strides))
+    rom = kernel.rom(
+        hint, kernel.word(values.dtype, walk.width), depth, lambda: walk.words_of(values)
+    )
+    return _next_word(kernel, hint, rom, counts, strides) if depth > 1 else f"{rom}[0]"
+
+
+def _next_word(
+    kernel: KernelBuilder, hint: str, rom: str, counts: list[int], strides: list[int]
+) -> str:
     if len(counts) == 1:
-        return f"{rom}[{cycle(kernel, f'{hint}_at', depth)}]"
+        return f"{rom}[{cycle(kernel, f'{hint}_at', counts[0])}]"
     nest = Nest(kernel, f"{hint}_fold", counts)
     address = kernel.let("int", f"{hint}_at", nest.track(f"next_{hint}_at", strides))
     nest.advance()

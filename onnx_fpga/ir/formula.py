@@ -43,13 +43,14 @@ class Step:
     """One operation on the results of earlier steps.
 
     `operator` is a key of OPERATORS, or "cast", "bitcast", "operand" (whose `value` is the
-    operand's position) or "literal".
+    operand's position), "literal" or "table" (whose argument picks one of `entries`).
     """
 
     operator: str
     dtype: DType
     args: tuple[int, ...] = ()
     value: Scalar = 0
+    entries: tuple[Scalar, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,19 @@ class Formula:
         operands = [Step("operand", arg.dtype, value=n) for n, arg in enumerate(args)]
         call = Step(operator, dtype, tuple(range(len(args))))
         return Formula((*operands, call)).substitute(args)
+
+    def looked_up(self, entries: Array) -> Formula:
+        """The entry at this formula's result. There is a power of two of them, and only the low
+        bits of the result count."""
+        step = Step("table", entries.dtype, (len(self.steps) - 1,), entries=tuple(entries.tolist()))
+        return Formula((*self.steps, step))
+
+    def cast(self, dtype: DType) -> Formula:
+        return self if dtype == self.dtype else Formula.apply("cast", self, dtype=dtype)
+
+    @property
+    def uses_floats(self) -> bool:
+        return any(step.dtype.kind == "f" for step in self.steps)
 
     @property
     def dtype(self) -> DType:
@@ -114,6 +128,8 @@ class Formula:
                     result = np.asarray(step.value, step.dtype)
                 elif step.operator == "cast":
                     result = args[0]
+                elif step.operator == "table":
+                    result = np.take(np.array(step.entries, step.dtype), args[0], mode="wrap")
                 elif step.operator == "bitcast":
                     result = args[0].view(step.dtype)
                 else:

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Scalar: TypeAlias = bool | int | float
+# The lowest and the highest of some values.
+Span: TypeAlias = tuple[Scalar, Scalar]
 
 BOOL: DType = np.dtype(np.bool_)
 FLOAT16: DType = np.dtype(np.float16)
@@ -22,7 +24,7 @@ STREAM_TYPES: frozenset[DType] = frozenset(
 )
 
 
-def extremes(dtype: DType) -> tuple[Scalar, Scalar]:
+def extremes(dtype: DType) -> Span:
     """The lowest and the highest value of a type."""
     if dtype.kind == "f":
         return -np.inf, np.inf
@@ -34,3 +36,20 @@ def extremes(dtype: DType) -> tuple[Scalar, Scalar]:
 def working_type(dtype: DType) -> DType:
     """The type in which sums are kept. OpenCL's `half` has too few operations and digits."""
     return FLOAT32 if dtype == FLOAT16 else dtype
+
+
+def holds(dtype: DType, span: Span) -> bool:
+    lowest, highest = extremes(dtype)
+    return lowest <= span[0] and span[1] <= highest
+
+
+def narrowest_integer(span: Span, signed: bool = False) -> DType:
+    """The smallest type that holds a span, or int64 if none does."""
+    names = ("int8", "int16", "int32") if signed else ("int8", "uint8", "int16", "uint16", "int32")
+    return next((dtype for dtype in map(np.dtype, names) if holds(dtype, span)), INT64)
+
+
+def span_bits(span: Span) -> int:
+    """The bits that the integers of a span need, with a sign bit only if one is negative."""
+    low, high = int(span[0]), int(span[1])
+    return max(high, ~low, 0).bit_length() + (low < 0) or 1

@@ -4,6 +4,7 @@ import math
 
 from onnx_fpga.errors import UnsupportedError
 from onnx_fpga.frontend.builder import current, require_choice
+from onnx_fpga.frontend.integers import per_tensor
 from onnx_fpga.frontend.registry import built_in
 from onnx_fpga.frontend.tensors import full
 from onnx_fpga.frontend.value import Value, apply, clamp, integer, where, widened
@@ -12,6 +13,8 @@ from onnx_fpga.ir.types import BOOL
 
 @built_in("Relu")
 def relu(x: Value) -> Value:
+    if scaled := per_tensor(x):
+        return scaled.with_codes(apply("max", scaled.codes, scaled.zero))
     return apply("max", x, 0)
 
 

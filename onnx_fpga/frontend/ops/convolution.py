@@ -18,7 +18,6 @@ from onnx_fpga.frontend.windows import (
     slides,
 )
 from onnx_fpga.ir.shape import Shape
-from onnx_fpga.ir.types import DType, Scalar
 
 
 def _window_product(
@@ -26,26 +25,21 @@ def _window_product(
     weights: Value,
     bias: Value | None,
     axes: Sequence[Slide],
-    fill: Scalar = 0,
-    dtype: DType | None = None,
 ) -> Value:
     """NC... times [groups, taps * channels of a group, columns], as [1, N * stops, groups,
     columns]."""
     groups, depth, _ = weights.shape
-    windows = convolution_windows(x, axes, groups, fill).reshape(1, -1, groups, depth)
-    return grouped_product(windows, weights.reshape(1, *weights.shape), bias, dtype)
+    windows = convolution_windows(x, axes, groups).reshape(1, -1, groups, depth)
+    return grouped_product(windows, weights.reshape(1, *weights.shape), bias)
 
 
-def convolve(
+def _convolve(
     x: Value,
     w: Value,
     bias: Value | None,
     axes: Sequence[Slide],
     groups: int,
-    fill: Scalar = 0,
-    dtype: DType | None = None,
 ) -> Value:
-    """ONNX's Conv, padded with `fill` and summed in `dtype`."""
     filters = w.shape[0]
     require(
         x.shape[1] == w.shape[1] * groups and filters % groups == 0,
@@ -54,11 +48,11 @@ def convolve(
     weights = w.reshape(groups, filters // groups, *w.shape[1:])
     weights = weights.transpose(0, *range(3, weights.rank), 2, 1)
     weights = weights.reshape(groups, -1, filters // groups)
-    result = _window_product(x, weights, bias, axes, fill, dtype)
+    result = _window_product(x, weights, bias, axes)
     return tensors.move_axis(result.reshape(x.shape[0], *(s.count for s in axes), filters), -1, 1)
 
 
-def kernel_of(w: Value, kernel_shape: Sequence[int] | None) -> Sequence[int]:
+def _kernel_of(w: Value, kernel_shape: Sequence[int] | None) -> Sequence[int]:
     require(
         not kernel_shape or tuple(kernel_shape) == w.shape[2:],
         f"kernel_shape={kernel_shape} does not suit its weights {w.shape}",
@@ -79,8 +73,8 @@ def conv(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Value:
-    axes = slides(x, kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad)
-    return convolve(x, w, b, axes, group)
+    axes = slides(x, _kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad)
+    return _convolve(x, w, b, axes, group)
 
 
 @built_in("ConvTranspose")
@@ -109,7 +103,7 @@ def conv_transpose(
     dilations = per_axis("dilations", dilations, rank, 1)
     extra = per_axis("output_padding", output_padding, rank, 0)
     axes = []
-    for n, (size, taps) in enumerate(zip(x.shape[2:], kernel_of(w, kernel_shape))):
+    for n, (size, taps) in enumerate(zip(x.shape[2:], _kernel_of(w, kernel_shape))):
         whole = (size - 1) * strides[n] + (taps - 1) * dilations[n] + 1 + extra[n]
         before, length = pads[n], whole - pads[n] - pads[rank + n]
         if output_shape or auto_pad.startswith("SAME"):

@@ -8,6 +8,7 @@ from onnx import defs, helper
 
 from onnx_fpga.frontend import schemas
 from onnx_fpga.frontend.builder import current, require, require_choice
+from onnx_fpga.frontend.integers import scaled_multiply
 from onnx_fpga.frontend.loading import element_type
 from onnx_fpga.frontend.registry import built_in
 from onnx_fpga.frontend.tensors import broadcast_to
@@ -20,7 +21,7 @@ _FLOAT_FUNCTIONS = (
 )
 _UNARY = {"Abs": "abs", "Neg": "neg", "Not": "not", "BitwiseNot": "not"}
 _BINARY = {
-    "Add": "add", "Sub": "sub", "Mul": "mul", "Equal": "eq", "Less": "lt", "LessOrEqual": "le",
+    "Add": "add", "Sub": "sub", "Equal": "eq", "Less": "lt", "LessOrEqual": "le",
     "And": "and", "Or": "or", "Xor": "xor",
     "BitwiseAnd": "and", "BitwiseOr": "or", "BitwiseXor": "xor",
 }  # fmt: skip
@@ -52,6 +53,11 @@ _register({name: name.lower() for name in _FLOAT_FUNCTIONS.split()}, float_funct
 _register({"Round": "rint"}, float_function)
 _register(_UNARY | _BINARY, apply)
 _register(_VARIADIC, _fold)
+
+
+@built_in("Mul")
+def mul(a: Value, b: Value) -> Value:
+    return scaled_multiply(a, b) if a.scaled and b.scaled else a * b
 
 
 @built_in("Greater")

@@ -7,6 +7,7 @@ import numpy as np
 from onnx_fpga.errors import UnsupportedError
 from onnx_fpga.frontend import tensors
 from onnx_fpga.frontend.builder import current, require
+from onnx_fpga.frontend.integers import codes_for
 from onnx_fpga.frontend.ops.elementwise import power
 from onnx_fpga.frontend.ops.indexing import scatter_rows
 from onnx_fpga.frontend.registry import built_in
@@ -24,6 +25,8 @@ def _channels_first(pooled: Value, rank: int) -> Value:
 def _pool(combiner: Combiner, x: Value, axes: Sequence[Slide]) -> Value:
     if all(slide.is_whole for slide in axes):
         return tensors.reduce(combiner, x, range(2, x.rank))
+    if scaled := codes_for(combiner, x, Shape(slide.taps for slide in axes).size):
+        return scaled.with_codes(_pool(combiner, scaled.codes, axes))
     windows, taps = pooling_windows(x, axes, tensors.identity_of(combiner, x.dtype))
     return _channels_first(tensors.reduce(combiner, windows, taps), x.rank)
 

@@ -5,11 +5,13 @@ import numpy as np
 from onnx_fpga.errors import UnsupportedError
 from onnx_fpga.frontend import tensors
 from onnx_fpga.frontend.builder import require
+from onnx_fpga.frontend.integers import byte_type, code_span, dequantise
 from onnx_fpga.frontend.loading import element_type
+from onnx_fpga.frontend.ops.elementwise import div
 from onnx_fpga.frontend.registry import built_in
 from onnx_fpga.frontend.value import Value, apply, clamp, equal, where
 from onnx_fpga.ir.shape import ceil_div
-from onnx_fpga.ir.types import FLOAT32, FLOAT64, DType, extremes
+from onnx_fpga.ir.types import FLOAT32, FLOAT64, DType
 
 UINT8: DType = np.dtype(np.uint8)
 
@@ -42,18 +44,17 @@ def quantize_linear(
     """`saturate` concerns only 8-bit floats."""
     dtype = element_type(output_dtype) if output_dtype else UINT8
     dtype = dtype if zero_point is None else zero_point.dtype
-    if dtype.kind not in "iu":
-        raise UnsupportedError(f"no hardware for {dtype}; quantise to 8- or 16-bit integers")
+    if byte_type(dtype).kind not in "iu":
+        raise UnsupportedError(f"no hardware for {dtype}; quantise to integers")
     divided_in = element_type(precision) if precision else scale.dtype
     divided_in = divided_in if divided_in.kind == "f" else FLOAT64
-    # A true division: a reciprocal would move ties.
-    steps = x.cast(divided_in) / _spread(scale, x, axis, block_size).cast(divided_in)
+    steps = div(x.cast(divided_in), _spread(scale, x, axis, block_size).cast(divided_in))
     # float32 cannot hold the bounds of a 32-bit integer.
     exact = FLOAT64 if divided_in == FLOAT64 or dtype.itemsize > 2 else FLOAT32
     steps = apply("rint", steps.cast(exact))
     if zero_point is not None:
         steps = steps + _spread(zero_point, x, axis, block_size).cast(exact)
-    return clamp(steps, *extremes(dtype)).cast(dtype)
+    return clamp(steps, *code_span(dtype)).cast(byte_type(dtype))
 
 
 @built_in("DequantizeLinear")
@@ -66,11 +67,9 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Value:
-    steps = x.cast(FLOAT32)
-    if zero_point is not None:
-        steps = steps - _spread(zero_point, x, axis, block_size).cast(FLOAT32)
-    result = steps * _spread(scale, x, axis, block_size).cast(FLOAT32)
-    return result.cast(element_type(output_dtype) if output_dtype else scale.dtype)
+    zero = Value.of(0) if zero_point is None else _spread(zero_point, x, axis, block_size)
+    dtype = element_type(output_dtype) if output_dtype else scale.dtype
+    return dequantise(x, _spread(scale, x, axis, block_size), zero, dtype)
 
 
 @built_in("DynamicQuantizeLinear")

@@ -1,0 +1,146 @@
+"""Arithmetic on the integer codes behind dequantised values."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from onnx_fpga.frontend.value import Scaled, Value, emit
+from onnx_fpga.ir.ops import Combiner, MatMul
+from onnx_fpga.ir.spans import sum_span
+from onnx_fpga.ir.types import FLOAT32, INT64, DType, Span, extremes, holds, narrowest_integer
+
+SUB_BYTE_TYPES: dict[int, Span] = {
+    TensorProto.INT4: (-8, 7),
+    TensorProto.UINT4: (0, 15),
+    TensorProto.INT2: (-2, 1),
+    TensorProto.UINT2: (0, 3),
+}
+_SUB_BYTE_SPANS = {helper.tensor_dtype_to_np_dtype(t): span for t, span in SUB_BYTE_TYPES.items()}
+# Wider codes are sums that nothing has requantised. Floats multiply those for less.
+_MAX_FACTOR_BITS = 18
+
+
+def code_span(dtype: DType) -> Span:
+    return _SUB_BYTE_SPANS.get(dtype) or extremes(dtype)
+
+
+def byte_type(dtype: DType) -> DType:
+    """The type in which a stream carries `dtype`. Integers of less than a byte take a whole one."""
+    if dtype not in _SUB_BYTE_SPANS:
+        return dtype
+    return np.dtype(np.int8 if _SUB_BYTE_SPANS[dtype][0] else np.uint8)
+
+
+def _single(value: Value) -> float | None:
+    """The one number that a constant holds, however often."""
+    if value.constant is None:
+        return None
+    numbers = np.unique(value.constant.astype(np.float64))
+    return float(numbers[0]) if len(numbers) == 1 else None
+
+
+def centred(codes: Value, zero: Value) -> Value:
+    """`codes - zero`, in a type that holds it."""
+    (low, high), (least, most) = codes.tensor.span, zero.tensor.span
+    if least == most == 0:
+        return codes
+    dtype = narrowest_integer((min(low - most, low, least), max(high - least, high, most)))
+    result = codes.cast(dtype) - zero.cast(dtype)
+    return result if result.constant is None else result.cast(narrowest_integer(result.tensor.span))
+
+
+def dequantise(codes: Value, scale: Value, zero: Value, dtype: DType) -> Value:
+    """`(codes - zero) * scale`, which remembers its codes wherever later ops could use them."""
+    codes, zero = codes.cast(byte_type(codes.dtype)), zero.cast(byte_type(zero.dtype))
+    scale = scale.cast(FLOAT32)
+    factor, offset = _single(scale), _single(zero)
+    if {codes.dtype.kind, zero.dtype.kind} <= {"i", "u"} and codes.dtype.itemsize <= 2:
+        if codes.constant is not None or offset is None or not holds(codes.dtype, (offset, offset)):
+            codes, zero, offset = centred(codes, zero), Value.of(0), 0
+        if factor is not None and 0 < factor < np.inf:
+            return Scaled(codes, Value.of(factor, FLOAT32), int(offset), dtype).dequantised()
+        if codes.constant is not None and scale.constant is not None:
+            scales = Value.of(np.broadcast_to(scale.constant, codes.shape))
+            return Scaled(codes, scales, 0, dtype).dequantised()
+    steps = codes.cast(FLOAT32) if offset == 0 else codes.cast(FLOAT32) - zero.cast(FLOAT32)
+    return (steps * scale).cast(dtype)
+
+
+def per_tensor(x: Value) -> Scaled | None:
+    """The codes of a value that has one scale."""
+    return x.scaled if x.scaled and not x.scaled.scale.rank else None
+
+
+def common_scale(parts: Sequence[Value]) -> list[Scaled]:
+    """The codes of each part, if they all mean the same. Otherwise nothing."""
+    scaled = [codes for part in parts if (codes := per_tensor(part))]
+    meanings = {(part.codes.dtype, _single(part.scale), part.zero) for part in scaled}
+    return scaled if len(scaled) == len(parts) and len(meanings) == 1 else []
+
+
+def _without_zero(x: Scaled) -> Value:
+    return centred(x.codes, Value.of(x.zero))
+
+
+def _are_narrow(*factors: Scaled) -> bool:
+    return all(x.codes.tensor.bits <= _MAX_FACTOR_BITS for x in factors)
+
+
+def codes_for(combiner: Combiner, x: Value, terms: int) -> Scaled | None:
+    """Codes on which combining `terms` elements gives the codes of the result."""
+    scaled = per_tensor(x)
+    if scaled is None or combiner == "mul":
+        return None
+    if combiner != "add":
+        return scaled
+    codes = _without_zero(scaled)
+    dtype = narrowest_integer((codes.tensor.span[0] * terms, codes.tensor.span[1] * terms))
+    return replace(scaled, codes=codes.cast(dtype), zero=0)
+
+
+def scaled_multiply(a: Value, b: Value) -> Value:
+    """An elementwise product, as one integer multiply if both factors are run-time codes."""
+    left, right = per_tensor(a), per_tensor(b)
+    both_vary = a.constant is None and b.constant is None
+    if not (left and right and both_vary and _are_narrow(left, right)):
+        return a * b
+    factors = _without_zero(left), _without_zero(right)
+    corners = [x * y for x in factors[0].tensor.span for y in factors[1].tensor.span]
+    dtype = narrowest_integer((min(corners), max(corners)))
+    codes = factors[0].cast(dtype) * factors[1].cast(dtype)
+    return Scaled(codes, left.scale * right.scale, 0, a.dtype).dequantised()
+
+
+def scaled_product(op: MatMul, left: Value, right: Value) -> Value | None:
+    """A matrix product without its bias, summed in integers. None unless both sides have codes
+    and the scales can be taken out of the sum."""
+    x, w = per_tensor(left), right.scaled
+    if x is None or w is None or not _are_narrow(x, w):
+        return None
+    scale = w.scale
+    if scale.rank:
+        scales = scale.require_constant("scale")
+        # The zeros that pad a transposed convolution's weights have no scale of their own.
+        highest, lowest = scales.max(2, keepdims=True), scales.min(2, keepdims=True)
+        common = np.where(highest > 0, highest, lowest)
+        if np.any((scales != common) & (w.codes.constant != 0)):
+            return None
+        scale = Value.of(common.transpose(0, 2, 1, 3))
+    total = _integer_product(op, x, _without_zero(w))
+    if not scale.rank:
+        return Scaled(total, x.scale * scale, 0, left.dtype).dequantised()
+    return (total.cast(FLOAT32) * (x.scale * scale)).cast(left.dtype)
+
+
+def _integer_product(op: MatMul, x: Scaled, weights: Value) -> Value:
+    if weights.constant is None or op.batch > 1 or not x.zero:
+        inputs = [_without_zero(x), weights]
+    else:
+        # With the zero point in the bias, the input stays as narrow as it came.
+        bias = Value.of(-x.zero * weights.constant.sum(2, INT64)[0])
+        inputs = [x.codes, weights, bias.cast(narrowest_integer(bias.tensor.span))]
+    op = replace(op, has_bias=len(inputs) == 3)
+    dtype = narrowest_integer(sum_span(op, [value.tensor for value in inputs]), signed=True)
+    return emit(replace(op, dtype=dtype), *inputs)

@@ -1,0 +1,172 @@
+"""The ops that take and give quantised integers: ONNX's own, and those of onnxruntime."""
+
+from collections.abc import Callable
+from typing import Any
+
+from onnx_fpga.frontend import tensors
+from onnx_fpga.frontend.builder import current, require
+from onnx_fpga.frontend.integers import dequantise
+from onnx_fpga.frontend.ops import activations, elementwise, pooling
+from onnx_fpga.frontend.ops.convolution import conv
+from onnx_fpga.frontend.ops.quantisation import dequantize_linear, quantize_linear
+from onnx_fpga.frontend.products import matmul
+from onnx_fpga.frontend.registry import BUILT_IN_OPS, built_in
+from onnx_fpga.frontend.value import Value, apply, clamp, where
+from onnx_fpga.ir.types import FLOAT32, FLOAT64, INT32, DType, extremes
+
+_MICROSOFT = "com.microsoft"
+
+built_in("QuantizeLinear", _MICROSOFT)(quantize_linear)
+built_in("DequantizeLinear", _MICROSOFT)(dequantize_linear)
+
+
+def _steps(codes: Value, zero: Value | None, axis: int) -> Value:
+    """`codes - zero` as floats with a scale of 1, whose products are summed in integers."""
+    zero = Value.of(0) if zero is None else _along(zero, axis, codes.rank)
+    return dequantise(codes, Value.of(1.0), zero, FLOAT32)
+
+
+def _along(parameter: Value, axis: int, rank: int) -> Value:
+    if parameter.shape.size == 1:
+        return parameter.reshape()
+    return tensors.along(parameter, axis % rank, rank) if parameter.rank == 1 else parameter
+
+
+def _sums(product: Value) -> Value:
+    return product.scaled.codes if product.scaled else product
+
+
+def _saturated(steps: Value, dtype: DType) -> Value:
+    return clamp(steps, *extremes(dtype)).cast(dtype)
+
+
+def _requantised(sums: Value, factor: Value, zero: Value) -> Value:
+    steps = apply("rint", sums.cast(FLOAT64) * factor.cast(FLOAT64))
+    return _saturated(steps + zero.cast(FLOAT64), zero.dtype)
+
+
+@built_in("MatMulInteger")
+def matmul_integer(
+    a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
+) -> Value:
+    return _sums(matmul(_steps(a, a_zero, -2), _steps(b, b_zero, -1))).cast(INT32)
+
+
+@built_in("ConvInteger")
+def conv_integer(
+    x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None, **window: Any
+) -> Value:
+    return _sums(conv(_steps(x, x_zero, 1), _steps(w, w_zero, 0), **window)).cast(INT32)
+
+
+@built_in("QLinearMatMul")
+def qlinear_matmul(
+    a: Value, a_scale: Value, a_zero: Value,
+    b: Value, b_scale: Value, b_zero: Value,
+    y_scale: Value, y_zero: Value,
+) -> Value:  # fmt: skip
+    sums = _sums(matmul(_steps(a, a_zero, -2), _steps(b, b_zero, -1)))
+    factor = _along(a_scale, -2, sums.rank) * _along(b_scale, -1, sums.rank)
+    factor = factor / _along(y_scale, -2, sums.rank)
+    return _requantised(sums, factor, _along(y_zero, -2, sums.rank))
+
+
+@built_in("QLinearConv")
+def qlinear_conv(
+    x: Value, x_scale: Value, x_zero: Value,
+    w: Value, w_scale: Value, w_zero: Value,
+    y_scale: Value, y_zero: Value,
+    bias: Value | None = None,
+    **window: Any,
+) -> Value:  # fmt: skip
+    sums = _sums(conv(_steps(x, x_zero, 1), _steps(w, w_zero, 0), **window)).cast(FLOAT64)
+    if bias is not None:
+        sums = sums + _along(bias, 1, x.rank).cast(FLOAT64)
+    factor = x_scale.reshape() * _along(w_scale, 1, x.rank) / y_scale.reshape()
+    # ONNX's reference adds this op's zero point before rounding. An odd one turns ties around.
+    steps = sums * factor.cast(FLOAT64) + y_zero.reshape().cast(FLOAT64)
+    return _saturated(apply("rint", steps), y_zero.dtype)
+
+
+@built_in("QGemm", _MICROSOFT)
+def qgemm(
+    a: Value, a_scale: Value, a_zero: Value | None,
+    b: Value, b_scale: Value, b_zero: Value | None = None,
+    c: Value | None = None, y_scale: Value | None = None, y_zero: Value | None = None,
+    *, alpha: float = 1.0, transA: int = 0, transB: int = 0,
+) -> Value:  # fmt: skip
+    a, b = (x.transpose(1, 0) if turned else x for x, turned in ((a, transA), (b, transB)))
+    sums = matmul_integer(a, b, a_zero, b_zero)
+    sums = sums if c is None else sums + c
+    factor = a_scale.reshape() * alpha * _along(b_scale, 1, 2)
+    if y_scale is None:
+        return sums.cast(FLOAT32) * factor
+    zero = Value.of(0, a.dtype) if y_zero is None else y_zero.reshape()
+    return _requantised(sums, factor / y_scale.reshape(), zero)
+
+
+def _quantised_like(like: Value, y: Value, scale: Value, zero: Value | None) -> Value:
+    return quantize_linear(y, scale, Value.of(0, like.dtype) if zero is None else zero)
+
+
+def _register_unary(op_type: str, function: Callable[..., Value]) -> None:
+    @built_in(op_type, _MICROSOFT)
+    def lowering(
+        x: Value, x_scale: Value, x_zero: Value | None,
+        y_scale: Value, y_zero: Value | None = None,
+        **attributes: Any,
+    ) -> Value:  # fmt: skip
+        y = function(dequantize_linear(x, x_scale, x_zero), **attributes)
+        return _quantised_like(x, y, y_scale, y_zero)
+
+
+def _register_binary(op_type: str, function: Callable[[Value, Value], Value]) -> None:
+    @built_in(op_type, _MICROSOFT)
+    def lowering(
+        a: Value, a_scale: Value, a_zero: Value | None,
+        b: Value, b_scale: Value, b_zero: Value | None,
+        y_scale: Value, y_zero: Value | None = None,
+    ) -> Value:  # fmt: skip
+        y = function(dequantize_linear(a, a_scale, a_zero), dequantize_linear(b, b_scale, b_zero))
+        return _quantised_like(a, y, y_scale, y_zero)
+
+
+def _in_either_layout(pool: Callable[..., Value]) -> Callable[..., Value]:
+    def pooled(x: Value, *, channels_last: int = 0, **attributes: Any) -> Value:
+        if not channels_last:
+            return pool(x, **attributes)
+        return tensors.move_axis(pool(tensors.move_axis(x, -1, 1), **attributes), 1, -1)
+
+    return pooled
+
+
+def _softmax(x: Value, *, opset: int, axis: int = -1) -> Value:
+    with current().lowering(current().origin, opset, 1):
+        result: Value = BUILT_IN_OPS["", "Softmax"](x, axis=axis)
+    return result
+
+
+_register_unary("QLinearSigmoid", activations.sigmoid)
+_register_unary("QLinearLeakyRelu", activations.leaky_relu)
+_register_unary("QLinearSoftmax", _softmax)
+_register_unary("QLinearAveragePool", _in_either_layout(pooling.average_pool))
+_register_unary("QLinearGlobalAveragePool", _in_either_layout(pooling.global_average_pool))
+_register_binary("QLinearAdd", Value.__add__)
+_register_binary("QLinearMul", elementwise.mul)
+
+
+def _rescaled(triples: tuple[Value, ...], scale: Value, zero: Value) -> list[Value]:
+    """Each run of codes, scale and zero point, as codes with another scale and zero point."""
+    require(triples and len(triples) % 3 == 0, "each input needs a scale and a zero point")
+    parts = (dequantize_linear(*triples[n : n + 3]) for n in range(0, len(triples), 3))
+    return [quantize_linear(part, scale, zero) for part in parts]
+
+
+@built_in("QLinearConcat", _MICROSOFT)
+def qlinear_concat(y_scale: Value, y_zero: Value, *inputs: Value, axis: int) -> Value:
+    return tensors.concat(_rescaled(inputs, y_scale, y_zero), axis)
+
+
+@built_in("QLinearWhere", _MICROSOFT)
+def qlinear_where(condition: Value, *inputs: Value) -> Value:
+    return where(condition, *_rescaled(inputs[:6], *inputs[6:]))
