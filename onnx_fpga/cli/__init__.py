@@ -14,7 +14,10 @@ COMMANDS = (compile, run, report, synth, export, explore, doctor)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    arguments = sys.argv[1:] if arguments is None else arguments
+    # Only a command's own parser can take files that follow its options.
+    command = _parser().parse_known_args(arguments)[0].parser
+    options = command.parse_intermixed_args(arguments[1:])
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:
@@ -43,7 +46,7 @@ def _parser() -> argparse.ArgumentParser:
         name = module.__name__.rpartition(".")[2]
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.add_arguments(command)
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, parser=command)
     return parser
 
 

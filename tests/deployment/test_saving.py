@@ -1,0 +1,152 @@
+import errno
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from designs import assert_sound, reference_frames
+from saved_designs import FORMAT_1, contents, dense_model, other_model
+
+import onnx_fpga
+
+# Saves the design in argv[1] to argv[2], and is killed at the argv[3]th change to the disk.
+KILLED_SAVE = """
+import os, signal, sys, onnx_fpga
+design, left = onnx_fpga.load(sys.argv[1]), int(sys.argv[3])
+def count(event, arguments):
+    global left
+    if event == "os.rename" or event == "open" and "draft" in str(arguments[0]):
+        left -= 1
+        if not left:
+            os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(count)
+design.save(sys.argv[2])
+"""
+
+
+@pytest.fixture(scope="module")
+def other_design():
+    return onnx_fpga.compile(other_model())
+
+
+def test_a_loaded_design_is_the_same_design(dense_design, saved, tmp_path):
+    loaded = onnx_fpga.load(saved.rename(tmp_path / "moved"))
+    assert loaded.report() == dense_design.report()
+    assert str(loaded.report()) == str(dense_design.report())
+    assert (loaded.source, loaded.schedule) == (dense_design.source, dense_design.schedule)
+    assert loaded.simulate() == dense_design.simulate()
+    assert_sound(loaded, dense_model())
+    loaded.save(tmp_path / "again")
+    assert contents(tmp_path / "again") == contents(tmp_path / "moved")
+
+
+def test_the_sdfg_comes_back_with_its_words(dense_design, saved):
+    def describe(sdfg):
+        sdfg.validate()
+        loops = [node.loop for node, _ in sdfg.all_nodes_recursive() if hasattr(node, "loop")]
+        return loops, {name: array.dtype.ocltype for name, array in sdfg.arrays.items()}
+
+    assert describe(onnx_fpga.load(saved).sdfg) == describe(dense_design.sdfg)
+
+
+def test_another_process_saves_the_same_bytes(saved, model_file, tmp_path):
+    command = [sys.executable, "-m", "onnx_fpga.cli", "compile", model_file, "--dsps=4", "-o", "d"]
+    subprocess.run(command, cwd=tmp_path, check=True, env={**os.environ, "PYTHONHASHSEED": "7"})
+    assert contents(tmp_path / "d") == contents(saved)
+
+
+def test_a_moved_design_runs_in_a_process_that_never_imports_dace(dense_design, saved, tmp_path):
+    feeds, _ = reference_frames(dense_model())
+    np.save(tmp_path / "x.npy", feeds["x"])
+    saved.rename(tmp_path / "moved")
+    script = (
+        "import sys, numpy, onnx_fpga\n"
+        "numpy.save('y', onnx_fpga.load('moved')(numpy.load('x.npy'), runner='simulator'))\n"
+        "assert 'dace' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    want = dense_design(feeds["x"], runner="simulator")
+    np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), want)
+
+
+def test_format_1_still_loads():
+    design = onnx_fpga.load(FORMAT_1)
+    assert_sound(design, dense_model())
+    assert design.report().fits
+    design.sdfg.validate()
+
+
+@pytest.mark.parametrize(("changes", "is_earlier"), [(3, True), (8, True), (11, False)])
+def test_a_killed_save_leaves_a_whole_design(
+    dense_design, other_design, saved, tmp_path, changes, is_earlier
+):
+    other_design.save(other := tmp_path / "other")
+    killed = subprocess.run([sys.executable, "-c", KILLED_SAVE, other, saved, str(changes)])
+    assert killed.returncode == -signal.SIGKILL
+    assert onnx_fpga.load(saved).source == (dense_design if is_earlier else other_design).source
+    other_design.save(saved)
+    assert contents(saved) == contents(other)
+
+
+def test_a_full_disk_leaves_the_earlier_design(other_design, saved, monkeypatch):
+    def fail(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = contents(saved)
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(onnx_fpga.Error, match="No space left"):
+        other_design.save(saved)
+    assert contents(saved) == before
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "manifest.json"])
+def test_a_folder_that_is_not_a_design_is_left_alone(dense_design, tmp_path, name):
+    (tmp_path / name).write_text('{"name": "mine"}')
+    for target in (tmp_path, tmp_path / name):
+        with pytest.raises(onnx_fpga.Error, match=r"onnx_fpga design|Not a directory"):
+            dense_design.save(target)
+    assert contents(tmp_path) == {name: b'{"name": "mine"}'}
+
+
+def test_saving_again_keeps_builds_and_edits(dense_design, other_design, saved):
+    (saved / "builds").mkdir()
+    (saved / "builds" / "hours.aocx").write_text("bits")
+    (saved / "schedule.json").write_text("{}")
+    assert onnx_fpga.load(saved).schedule == dense_design.schedule
+    with pytest.warns(UserWarning, match="schedule.json was edited"):
+        other_design.save(saved)
+    assert (saved / "builds" / "hours.aocx").read_text() == "bits"
+    assert (saved / "schedule.json.edited-1").read_text() == "{}"
+    assert onnx_fpga.load(saved).source == other_design.source
+
+
+@pytest.mark.parametrize(
+    "name", ["kernels.cl", "program.json", "report.json", "design.sdfg", "manifest.json"]
+)
+def test_damage_is_named(saved, name):
+    (saved / name).write_bytes((saved / name).read_bytes()[:-20])
+    with pytest.raises(onnx_fpga.Error, match=f"damaged: {name}"):
+        onnx_fpga.load(saved)
+    (saved / name).unlink()
+    with pytest.raises(onnx_fpga.Error, match=name):
+        onnx_fpga.load(saved)
+
+
+def test_a_newer_format_is_neither_read_nor_replaced(dense_design, saved):
+    manifest = json.loads((saved / "manifest.json").read_text())
+    (saved / "manifest.json").write_text(json.dumps(manifest | {"format": 2}))
+    for attempt in (onnx_fpga.load, dense_design.save):
+        with pytest.raises(onnx_fpga.Error, match=r"has format 2.*upgrade"):
+            attempt(saved)
+
+
+def test_a_name_in_the_manifest_is_never_a_path(other_design, saved, tmp_path):
+    manifest = json.loads((saved / "manifest.json").read_text())
+    (outside := tmp_path / "outside").write_bytes((saved / "kernels.cl").read_bytes())
+    manifest["files"]["../outside"] = manifest["files"]["kernels.cl"]
+    (saved / "manifest.json").write_text(json.dumps(manifest))
+    other_design.save(saved)
+    assert outside.exists()
