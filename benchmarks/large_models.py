@@ -122,12 +122,29 @@ def main():
     results = []
     for name in args.names or MODELS:
         with tempfile.TemporaryDirectory() as folder:
-            command = [sys.executable, __file__, name, "--child", prepare(name, Path(folder)), folder]
+            command = [
+                sys.executable,
+                __file__,
+                name,
+                "--child",
+                prepare(name, Path(folder)),
+                folder,
+            ]
             command += ["--no-count"] * args.no_count
             environment = os.environ | {"ONNX_FPGA_CACHE": folder}
             results.append(json.loads(subprocess.check_output(command, env=environment)))
     cycles = "Estimated cycles" if args.no_count else "Counted cycles"
-    headings = ["Model", "Runner", "Error", "Fits", "Limited by", "DSPs", "RAM", cycles, "DSPs busy"]
+    headings = [
+        "Model",
+        "Runner",
+        "Error",
+        "Fits",
+        "Limited by",
+        "DSPs",
+        "RAM",
+        cycles,
+        "DSPs busy",
+    ]
     print(format_table([*headings, "First answer (s)", "Peak GB"], [r["row"] for r in results]))
     return not all(result["passes"] for result in results)
 

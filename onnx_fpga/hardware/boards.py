@@ -32,9 +32,9 @@ class Board:
             raise ScheduleError(f"board {self.name!r} leaves no room for a design")
         if len(self.clock_mhz) != 2 or not 0 < self.clock_mhz[0] <= self.clock_mhz[1]:
             raise ScheduleError(f"board {self.name!r}: clock_mhz must be (lowest, highest)")
-        if self.dram_port_bits < 64 or self.dram_port_bits.bit_count() != 1:
+        if self.dram_port_bits < 256 or self.dram_port_bits.bit_count() != 1:
             raise ScheduleError(
-                f"board {self.name!r}: dram_port_bits must be a power of two, 64 or more"
+                f"board {self.name!r}: dram_port_bits must be a power of two, 256 or more"
             )
 
     @property
