@@ -6,9 +6,9 @@ import onnx
 
 from onnx_fpga.errors import Error, InvalidShapeError, UnsupportedError
 from onnx_fpga.frontend.builder import Builder
-from onnx_fpga.frontend.inputs import Inputs, require_stream_type
-from onnx_fpga.frontend.integers import SUB_BYTE_TYPES
-from onnx_fpga.frontend.loading import ModelSource, element_type, load_model
+from onnx_fpga.frontend.inputs import Inputs, declared_type, require_stream_type
+from onnx_fpga.frontend.integers import declared_as
+from onnx_fpga.frontend.loading import ModelSource, load_model
 from onnx_fpga.frontend.lowering import MissingOp, Scope, lower_graph, opset_versions
 from onnx_fpga.frontend.samples import SAMPLES, first_mixer
 from onnx_fpga.frontend.structure import check_expanded_size, local_functions
@@ -67,7 +67,8 @@ def _lower(
     outputs: Sequence[str],
 ) -> Graph:
     builder = Builder(ports)
-    values = {port.name: Value(port.tensor) for port in ports}
+    types = {info.name: info for info in graph.input}
+    values = {p.name: declared_as(Value(p.tensor), declared_type(types[p.name])) for p in ports}
     values |= {name: Value.of(array) for name, array in constants.items()}
     try:
         with builder.active():
@@ -82,9 +83,5 @@ def _lower(
     named = dict(zip(outputs, results))
     for name, value in named.items():
         require_stream_type(value.dtype, f"output {name!r}")
-    for info in graph.output:
-        declared = info.type.tensor_type.elem_type
-        if info.name in named and declared in SUB_BYTE_TYPES:
-            require_stream_type(element_type(declared), f"output {info.name!r}")
     made = tuple(Port(name, value.tensor, value.shape) for name, value in named.items())
     return Graph(builder.inputs, made, ()).rebuilt(builder.producers.values())

@@ -8,6 +8,7 @@ import onnx
 
 from onnx_fpga.errors import InputError, InvalidShapeError, UnsupportedError
 from onnx_fpga.frontend import limits
+from onnx_fpga.frontend.integers import byte_type
 from onnx_fpga.frontend.loading import element_type
 from onnx_fpga.ir.graph import Port, Tensor
 from onnx_fpga.ir.shape import Shape
@@ -37,7 +38,7 @@ class Inputs:
         for name in constants.keys() - declared.keys():
             raise InputError(f"constants names {name!r}, which is not an input; {known}")
         self.constants = {
-            name: np.array(array, _declared_type(declared[name]))
+            name: np.array(array, declared_type(declared[name]))
             for name, array in constants.items()
         }
         self._streamed = [info for name, info in declared.items() if name not in constants]
@@ -54,7 +55,7 @@ class Inputs:
         """The run-time inputs, with `samples` for each unbound leading dimension."""
         ports = []
         for info in self._streamed:
-            dtype = _declared_type(info)
+            dtype = byte_type(declared_type(info))
             require_stream_type(dtype, f"input {info.name!r}")
             given = self._shapes.get(info.name)
             shape = self._declared_shape(info, samples) if given is None else given
@@ -88,12 +89,11 @@ def require_stream_type(dtype: DType, what: str) -> None:
     if dtype not in STREAM_TYPES:
         name = "strings" if dtype.kind == "O" else dtype
         raise UnsupportedError(
-            f"{what}: no hardware for {name}; use float16, float32, float64, bool or an integer "
-            "of 8 bits or more"
+            f"{what}: no hardware for {name}; use float16, float32, float64, bool or an integer"
         )
 
 
-def _declared_type(info: onnx.ValueInfoProto) -> DType:
+def declared_type(info: onnx.ValueInfoProto) -> DType:
     if not info.type.tensor_type.elem_type:
         raise UnsupportedError(
             f"input {info.name!r} is not a tensor of a known type; export the model with tensors"

@@ -11,13 +11,12 @@ from onnx_fpga.ir.ops import Combiner, MatMul
 from onnx_fpga.ir.spans import sum_span
 from onnx_fpga.ir.types import FLOAT32, INT64, DType, Span, extremes, holds, narrowest_integer
 
-SUB_BYTE_TYPES: dict[int, Span] = {
-    TensorProto.INT4: (-8, 7),
-    TensorProto.UINT4: (0, 15),
-    TensorProto.INT2: (-2, 1),
-    TensorProto.UINT2: (0, 3),
+_SUB_BYTE_SPANS: dict[DType, Span] = {
+    helper.tensor_dtype_to_np_dtype(TensorProto.INT4): (-8, 7),
+    helper.tensor_dtype_to_np_dtype(TensorProto.UINT4): (0, 15),
+    helper.tensor_dtype_to_np_dtype(TensorProto.INT2): (-2, 1),
+    helper.tensor_dtype_to_np_dtype(TensorProto.UINT2): (0, 3),
 }
-_SUB_BYTE_SPANS = {helper.tensor_dtype_to_np_dtype(t): span for t, span in SUB_BYTE_TYPES.items()}
 # Wider codes are sums that nothing has requantised. Floats multiply those for less.
 _MAX_FACTOR_BITS = 18
 
@@ -31,6 +30,11 @@ def byte_type(dtype: DType) -> DType:
     if dtype not in _SUB_BYTE_SPANS:
         return dtype
     return np.dtype(np.int8 if _SUB_BYTE_SPANS[dtype][0] else np.uint8)
+
+
+def declared_as(x: Value, dtype: DType) -> Value:
+    """A value in the `byte_type` of `dtype`, which later nodes take for a `dtype`."""
+    return x if dtype == x.dtype else replace(x, sub_byte=dtype)
 
 
 def _single(value: Value) -> float | None:

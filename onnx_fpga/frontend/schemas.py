@@ -43,7 +43,8 @@ def _body_versions(schema: SchemaWithBodies) -> list[int]:
 def _type_of(value: Value | None) -> onnx.TypeProto:
     if value is None:
         return onnx.TypeProto()
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(value.dtype), value.shape)
+    code = helper.np_dtype_to_tensor_dtype(value.onnx_type)
+    return helper.make_tensor_type_proto(code, value.shape)
 
 
 def function_body(
@@ -77,7 +78,7 @@ def check_node(
     given = {name: value for name, value in zip(node.input, inputs) if value is not None}
     if node.op_type == "DequantizeLinear":
         # Run-time integers of less than a byte travel in bytes, so their zero point must too.
-        given = {name: value.cast(byte_type(value.dtype)) for name, value in given.items()}
+        given = {name: Value(x.cast(byte_type(x.dtype)).tensor) for name, x in given.items()}
     types = {name: _type_of(given.get(name)) for name in node.input}
     data = {
         name: numpy_helper.from_array(value.constant)

@@ -41,6 +41,8 @@ class Value:
     tensor: Tensor
     # The same numbers as integers, if they were dequantised.
     scaled: Scaled | None = None
+    # The ONNX type of run-time integers that are narrower than the bytes that carry them.
+    sub_byte: DType | None = None
 
     @staticmethod
     def of(array: ArrayLike, dtype: DTypeLike = None) -> Value:
@@ -59,6 +61,10 @@ class Value:
     @property
     def dtype(self) -> DType:
         return self.tensor.dtype
+
+    @property
+    def onnx_type(self) -> DType:
+        return self.dtype if self.sub_byte is None else self.sub_byte
 
     @property
     def constant(self) -> Array | None:

@@ -8,7 +8,7 @@ from models import SHARED, assert_close
 
 from onnx_fpga.frontend import import_model
 
-GROUPS = ("core", "edges", "models", "sequence")
+GROUPS = ("core", "edges", "models", "quantised", "sequence")
 CASES = [path.parent for g in GROUPS for path in sorted(SHARED.glob(f"cases/{g}/*/case.json"))]
 
 

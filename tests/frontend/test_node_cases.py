@@ -9,10 +9,16 @@ from onnx.backend.test.loader import load_model_tests
 
 from onnx_fpga.errors import Error
 from onnx_fpga.frontend import NeedsConstant, import_model
+from onnx_fpga.frontend.integers import byte_type
 
 
 def as_array(data):
     return onnx.numpy_helper.to_array(data) if isinstance(data, onnx.TensorProto) else data
+
+
+def in_bytes(data):
+    array = np.asarray(data)
+    return array.astype(byte_type(array.dtype))
 
 
 def specialised(model, feeds):
@@ -32,10 +38,10 @@ def is_right(case):
     feeds = {info.name: as_array(x) for info, x in zip(case.model.graph.input, inputs)}
     graph = specialised(case.model, feeds)
     graph.verify()
-    results = graph.evaluate({name: np.asarray(x) for name, x in feeds.items()})
+    results = graph.evaluate({name: in_bytes(x) for name, x in feeds.items()})
     return all(
-        (got.dtype, got.shape) == (want.dtype, want.shape)
-        and np.allclose(got, want, case.rtol, case.atol, equal_nan=True)
+        (got.dtype, got.shape) == (byte_type(want.dtype), want.shape)
+        and np.allclose(got, want.astype(got.dtype), case.rtol, case.atol, equal_nan=True)
         for got, want in zip(results.values(), map(np.asarray, map(as_array, outputs)), strict=True)
     )
 

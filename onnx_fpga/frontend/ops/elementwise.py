@@ -174,12 +174,13 @@ def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Val
 
 @built_in("CastLike")
 def cast_like(x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up") -> Value:
-    to = helper.np_dtype_to_tensor_dtype(like.dtype)
+    to = helper.np_dtype_to_tensor_dtype(like.onnx_type)
     return cast(x, to=to, saturate=saturate, round_mode=round_mode)
 
 
 @built_in("BitCast")
 def bit_cast(x: Value, *, to: int) -> Value:
     dtype = element_type(to)
-    require(dtype.itemsize == x.dtype.itemsize, f"{x.dtype} and {dtype} differ in width")
+    same_width = dtype.itemsize == x.dtype.itemsize and x.sub_byte is None
+    require(same_width, f"{x.onnx_type} and {dtype} differ in width")
     return x if dtype == x.dtype else apply("bitcast", x, dtype=dtype)

@@ -5,7 +5,7 @@ import numpy as np
 from onnx_fpga.errors import UnsupportedError
 from onnx_fpga.frontend import tensors
 from onnx_fpga.frontend.builder import require
-from onnx_fpga.frontend.integers import byte_type, code_span, dequantise
+from onnx_fpga.frontend.integers import byte_type, code_span, declared_as, dequantise
 from onnx_fpga.frontend.loading import element_type
 from onnx_fpga.frontend.ops.elementwise import div
 from onnx_fpga.frontend.registry import built_in
@@ -43,7 +43,7 @@ def quantize_linear(
 ) -> Value:
     """`saturate` concerns only 8-bit floats."""
     dtype = element_type(output_dtype) if output_dtype else UINT8
-    dtype = dtype if zero_point is None else zero_point.dtype
+    dtype = dtype if zero_point is None else zero_point.onnx_type
     if byte_type(dtype).kind not in "iu":
         raise UnsupportedError(f"no hardware for {dtype}; quantise to integers")
     divided_in = element_type(precision) if precision else scale.dtype
@@ -54,7 +54,7 @@ def quantize_linear(
     steps = apply("rint", steps.cast(exact))
     if zero_point is not None:
         steps = steps + _spread(zero_point, x, axis, block_size).cast(exact)
-    return clamp(steps, *code_span(dtype)).cast(byte_type(dtype))
+    return declared_as(clamp(steps, *code_span(dtype)).cast(byte_type(dtype)), dtype)
 
 
 @built_in("DequantizeLinear")
