@@ -151,6 +151,8 @@ def _calibrated(runtime: Any, model: onnx.ModelProto, frames: _Frames) -> onnx.M
             per_channel=True,
             activation_type=tools.QuantType.QInt8,
             weight_type=tools.QuantType.QInt8,
+            # A float bias folds into the requantiser at no cost, and loses no precision.
+            extra_options={"QuantizeBias": False, "QDQDisableWeightAdjustForInt32Bias": True},
         )
         return onnx.load(quantised)
 

@@ -15,6 +15,7 @@ from onnx_fpga.transformations.staircases import Samples, Staircase
 _MAX_LEVELS = 16
 _MAX_TABLE_BITS = 8
 _MAX_PATCHES = 8
+_MAX_NUDGES = 1 << 16
 _MAX_MULTIPLIER_BITS = 40
 # Keeps every product and offset well within int64.
 _WORKING_BITS = 60
@@ -27,7 +28,8 @@ def integer_form(wanted: Staircase) -> Staircase | None:
     """The cheapest formula without floats that gives the same result for every input.
 
     Where float32's rounding errors leave the steps too uneven for any circuit here, the result is
-    that of float64. It differs only where those errors decide which way a value is rounded.
+    that of float64, corrected where that is cheap. It differs only where those errors decide
+    which way a value is rounded.
     """
     if (samples := wanted.samples) is None:
         return None
@@ -37,7 +39,7 @@ def integer_form(wanted: Staircase) -> Staircase | None:
     precise = wanted.in_float64()
     if (even := precise.samples) is None or not (circuit := _multiply_shift(precise, even)):
         return None
-    return None if _misses(circuit, even).any() else _patched(circuit, wanted.grid())
+    return None if _misses(circuit, even).any() else _corrected(circuit, wanted)
 
 
 def _misses(circuit: Staircase, samples: Samples) -> Array:
@@ -64,13 +66,14 @@ class _Circuit:
         position = len(self.wanted.types) + len(self.constants) - 1
         return Formula.operand(position, self.constants[-1].dtype).cast(dtype)
 
-    def clamped(self, x: Formula, low: int, high: int) -> Formula:
-        raised = apply("max", x, Formula.literal(low, x.dtype))
-        return apply("min", raised, Formula.literal(high, x.dtype))
-
     def giving(self, result: Formula) -> Staircase:
         formula = result.cast(self.wanted.formula.dtype)
         return replace(self.wanted, formula=formula, constants=self.constants)
+
+
+def _clamped(x: Formula, low: int, high: int) -> Formula:
+    raised = apply("max", x, Formula.literal(low, x.dtype))
+    return apply("min", raised, Formula.literal(high, x.dtype))
 
 
 def _copy(wanted: Staircase, samples: Samples) -> Staircase | None:
@@ -146,7 +149,7 @@ def _multiply_shift(wanted: Staircase, samples: Samples) -> Staircase | None:
         if 0 <= multipliers.min() < multipliers.max():
             mask = (1 << int(multipliers.max()).bit_length()) - 1
             factor = apply("and", factor, Formula.literal(mask, dtype))
-        x = circuit.clamped(x, *span) if span_bits(span) < 8 * x.dtype.itemsize else x
+        x = _clamped(x, *span) if span_bits(span) < 8 * x.dtype.itemsize else x
         total = apply("add", apply("mul", x.cast(dtype), factor), total)
     if np.any(line.offsets != base):
         one = Formula.literal(1, dtype)
@@ -154,7 +157,7 @@ def _multiply_shift(wanted: Staircase, samples: Samples) -> Staircase | None:
         extras = (circuit.constant(offset - base, dtype) for offset in line.offsets)
         total = apply("add", total, apply("select", next_is_even, *extras))
     result = apply("shr", total, shift)
-    return circuit.giving(circuit.clamped(result, *samples.levels[[0, -1]].tolist()))
+    return circuit.giving(_clamped(result, *samples.levels[[0, -1]].tolist()))
 
 
 def _unsaturated(wanted: Staircase, samples: Samples) -> Sequence[tuple[int, int]]:
@@ -211,13 +214,39 @@ def _offsets(
     return offsets, fits
 
 
-def _patched(circuit: Staircase, grid: Samples | None) -> Staircase:
-    """Corrects the points at which a circuit of one channel is wrong, if they are few."""
-    if grid is None or circuit.channels > 1 or grid.channel.any():
+def _corrected(circuit: Staircase, wanted: Staircase) -> Staircase:
+    if wanted.channels > 1 or (grid := wanted.grid()) is None:
         return circuit
-    wrong, result = grid.where(_misses(circuit, grid)), circuit.formula
-    if len(wrong.result) > _MAX_PATCHES:
-        return circuit
+    errors = grid.result - circuit.evaluate(grid.channel, grid.inputs)
+    if np.count_nonzero(errors) <= _MAX_PATCHES:
+        return _patched(circuit, grid.where(errors != 0))
+    # One wide input is a sum, whose float32 answer depends on the order of its terms anyway.
+    is_worth_it = len(wanted.types) > 1 and len(errors) <= _MAX_NUDGES and abs(errors).max() == 1
+    return _nudged(circuit, errors, grid.levels) if is_worth_it else circuit
+
+
+def _nudged(circuit: Staircase, errors: Array, levels: Array) -> Staircase:
+    """Adds -1, 0 or 1 from a table with two bits for every point of the grid."""
+
+    def by(operator: str, x: Formula, number: int) -> Formula:
+        return apply(operator, x, Formula.literal(number, INT32))
+
+    place = Formula.literal(0, INT32)
+    for position, (dtype, (low, high)) in enumerate(zip(circuit.types, circuit.spans)):
+        x = by("sub", Formula.operand(position, dtype).cast(INT32), low)
+        place = apply("add", by("shl", place, (high - low).bit_length()), x) if position else x
+    fields = (errors + 1).reshape([high - low + 1 for low, high in circuit.spans])
+    fields = np.pad(fields, [(0, (1 << (n - 1).bit_length()) - n) for n in fields.shape])
+    entries = (fields.reshape(-1, 4) << np.arange(0, 8, 2)).sum(axis=1).astype(np.uint8)
+    entry = by("shr", place, 2).looked_up(entries).cast(INT32)
+    nudge = by("sub", by("and", apply("shr", entry, by("shl", by("and", place, 3), 1)), 3), 1)
+    result = _clamped(apply("add", circuit.formula.cast(INT32), nudge), levels[0], levels[-1])
+    return replace(circuit, formula=result.cast(circuit.formula.dtype))
+
+
+def _patched(circuit: Staircase, wrong: Samples) -> Staircase:
+    """Recognises each point that is wrong, and puts in its answer."""
+    result = circuit.formula
     for point, answer in zip(wrong.inputs.T.tolist(), wrong.result.tolist()):
         fixed = Formula.literal(answer, result.dtype)
         for position, (x, dtype) in enumerate(zip(point, circuit.types)):

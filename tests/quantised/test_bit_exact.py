@@ -109,6 +109,14 @@ def test_every_pair_of_a_binary_op(op, ties):
     assert_exact(model, feeds)
 
 
+def test_ties_that_the_errors_of_float32_decide():
+    feeds = dict(zip("ab", np.indices((256, 256)).astype(np.int8)))
+    weights = quantisers(np.random.default_rng(0), "aby", ties=False)
+    weights |= {"as": np.float32(0.1), "bs": np.float32(0.1), "ys": np.float32(0.2)}
+    model = make_model(qdq("ab", make_node("Add", ["af", "bf"], ["yf"])), feeds, **weights)
+    assert_exact(model, feeds)
+
+
 @pytest.mark.parametrize(
     ("op", "attributes"),
     [
