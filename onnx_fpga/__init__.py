@@ -7,6 +7,7 @@ from onnx_fpga.errors import Error
 from onnx_fpga.frontend import Value, call_op, register_op
 from onnx_fpga.hardware.boards import Board
 from onnx_fpga.ir.shape import Shape
+from onnx_fpga.quantise import quantise
 from onnx_fpga.sweeps.explore import explore
 from onnx_fpga.synthesis.reader import read_synthesis
 
@@ -21,6 +22,7 @@ __all__ = [
     "compile",
     "explore",
     "load",
+    "quantise",
     "read_synthesis",
     "register_op",
 ]

@@ -126,6 +126,7 @@ class Design:
             raise FolderError(f"{self._folder} now holds another design; save this one again")
         with writing_to(self._folder):
             design_folder(self._folder).finish_save()
+        self._runners.pop("board", None)  # It holds an earlier bitstream.
         board = self._report.board
         return read_synthesis(
             run_aoc(self._folder, self._program, board, None if report_only else seed)

@@ -1,9 +1,11 @@
 """Small designs for the tests of saving and building. As a script, it rewrites the fixture."""
 
 import shutil
+import warnings
 from pathlib import Path
 
-from models import parse_model
+import numpy as np
+from models import parse_model, reference, seeded_feeds
 
 import onnx_fpga
 
@@ -13,12 +15,40 @@ TINY_BOARD = onnx_fpga.Board("tiny", alms=400_000, dsps=64, ram_blocks=100, dram
 
 def dense_model():
     return parse_model(
-        "g (float[1, 4] x) => (float[1, 3] y) { h = MatMul(x, w)  y = Relu(h) }", w=(4, 3)
+        "g (float[1, 4] x) => (float[1, 3] y) { [dense] h = MatMul(x, w)  y = Relu(h) }", w=(4, 3)
     )
 
 
 def other_model():
     return parse_model("g (float[1, 4] x) => (float[1, 4] y) { y = Neg(x) }")
+
+
+def dram_case(frames, replicas):
+    """A design with a table and weights in DRAM, a spill, and inputs of several kinds; its feeds;
+    and onnxruntime's answers."""
+    model = parse_model(
+        """g (int64[512] ids, float16[1, 3] h, float s) => (float[512, 64] y, float16[1, 3] z) {
+            [embed] e = Gather(table, ids)
+            [dense] m = MatMul(e, w)
+            top = ReduceMax(m)
+            d = Sub(m, top)
+            y = Mul(d, s)
+            z = Abs(h) }""",
+        table=(64, 64),
+        w=(64, 64),
+    )
+    layers = {name: {"weights": "dram"} for name in ("embed/lookup", "dense")}
+    with warnings.catch_warnings(action="ignore"):  # It spills, and still does not fit.
+        design = onnx_fpga.compile(
+            model, TINY_BOARD, dsps=64, schedule={"replicas": replicas, "layers": layers}
+        )
+    assert [memory.data is None for memory in design._program.memories].count(False) == 2
+    assert "SpillReader" in [layer.engine for layer in design.report().layers]
+    scale = {"s": np.array(0.5, np.float32)}
+    parts = [seeded_feeds(model, seed) | scale for seed in range(frames)]
+    answers = [reference(model, part) for part in parts]
+    feeds = {name: np.concatenate([part[name] for part in parts]) for name in ("ids", "h")}
+    return design, feeds | scale, {n: np.concatenate([a[n] for a in answers]) for n in ("y", "z")}
 
 
 def contents(folder):
@@ -29,5 +59,6 @@ def contents(folder):
 if __name__ == "__main__":
     # Once format 1 is released, the fixture must stay as it is.
     shutil.rmtree(FORMAT_1, ignore_errors=True)
-    onnx_fpga.compile(dense_model(), dsps=4).save(FORMAT_1)
+    schedule = {"layers": {"dense": {"weights": "dram"}}}
+    onnx_fpga.compile(dense_model(), dsps=4, schedule=schedule).save(FORMAT_1)
     (FORMAT_1 / ".onnx_fpga-lock").unlink(missing_ok=True)

@@ -11,8 +11,8 @@ _SPELLINGS = [
     for pattern, spelling in (
         (r"^__kernel void ", "static void "),
         # C++ cannot copy a volatile struct.
-        (r"(?<=\()[^,]*\bvolatile\b[^,]*?(\w+_x\d+)[^,]* dram", r"Volatile<\1> dram"),
-        (r"__global ((?:const )?\w+)[^,]* dram", r"\1 *dram"),
+        (r"__global volatile (\w+)\* restrict ", r"Volatile<\1> "),
+        (r"__global (\w+)\* restrict ", r"\1 *"),
         (r"(\w+) __attribute__\(\((register|memory)\)\)", r"[[intel::fpga_\2]] \1"),
         (r"#pragma ivdep safelen\((\d+)\) array\((\w+)\)", r"[[intel::ivdep(\2, \1)]]"),
         (r"\bread_channel_intel\((\w+)\)", r"\1::read()"),

@@ -1,8 +1,9 @@
 """Stands in for aoc. It records its arguments and writes reports in aoc's layout. With
-FAKE_AOC_EMULATES set, its bitstream is an emulator binary of the source as it is."""
+FAKE_AOC_EMULATES set, its bitstream is an emulator binary with the plain channel calls."""
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -42,6 +43,8 @@ if seed is not None:
         import pyopencl as cl
 
         (emulator,) = (p for p in cl.get_platforms() if "Emulation" in p.name)
-        program = cl.Program(cl.Context(emulator.get_devices()), Path(arguments[-1]).read_text())
+        # Those calls spin while they wait, which would take minutes at the true depths.
+        source = re.sub(r"depth\(\d+\)", "depth(32768)", Path(arguments[-1]).read_text())
+        program = cl.Program(cl.Context(emulator.get_devices()), source)
         (binary,) = program.build(["-w", *(a for a in arguments if a.startswith("-D"))]).binaries
     Path(arguments[arguments.index("-o") + 1]).write_bytes(binary)

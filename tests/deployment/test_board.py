@@ -3,7 +3,7 @@
 import pytest
 from designs import needs_emulator, reference_frames
 from models import assert_close
-from saved_designs import dense_model
+from saved_designs import dense_model, dram_case
 
 import onnx_fpga
 from onnx_fpga.runtime import board, emulator, runner
@@ -14,9 +14,8 @@ pytestmark = needs_emulator
 
 @pytest.fixture
 def emulated_board(fake_aoc, monkeypatch):
-    # At their true depths, plain channel calls would spin for minutes.
-    depths = {"CL_CONFIG_CHANNEL_DEPTH_EMULATION_MODE": "ignoredepth", "FAKE_AOC_EMULATES": "1"}
-    for name, value in (emulator.emulator_environment(32) | depths).items():
+    monkeypatch.setenv("FAKE_AOC_EMULATES", "1")
+    for name, value in emulator.emulator_environment(32).items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr(board, "PLATFORM", emulator.PLATFORM)
 
@@ -34,13 +33,17 @@ def requests(monkeypatch):
     return sent
 
 
-def test_launches_are_queued_ahead_of_their_results(saved, emulated_board, requests, monkeypatch):
-    monkeypatch.setattr(runner, "most_frames", lambda program: 2)
-    design = onnx_fpga.load(saved)
+def test_weights_go_up_once_and_launches_are_queued_ahead(
+    emulated_board, requests, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(runner, "most_frames", lambda program: 1)
+    design, feeds, answers = dram_case(frames=4, replicas=1)
+    design.save(tmp_path)
     design.synthesise()
-    feeds, answers = reference_frames(dense_model(), frames=7)
-    assert_close(design.run(feeds, "board"), answers)
-    assert " ".join(requests) == "load submit submit submit collect submit collect collect collect"
+    for _ in range(2):
+        assert_close(design.run(feeds, "board"), answers)
+    run = ["submit", "submit", "submit", "collect", "submit", "collect", "collect", "collect"]
+    assert requests == ["load", *["allocate"] * len(design._program.memories), *run, *run]
 
 
 def test_a_bitstream_of_other_source_is_refused(saved, emulated_board, tmp_path):

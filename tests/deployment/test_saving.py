@@ -8,7 +8,8 @@ import sys
 import numpy as np
 import pytest
 from designs import assert_sound, reference_frames
-from saved_designs import FORMAT_1, contents, dense_model, other_model
+from models import assert_close
+from saved_designs import FORMAT_1, contents, dense_model, dram_case, other_model
 
 import onnx_fpga
 
@@ -70,6 +71,20 @@ def test_a_moved_design_runs_in_a_process_that_never_imports_dace(dense_design, 
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     want = dense_design(feeds["x"], runner="simulator")
     np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), want)
+
+
+def test_weights_in_dram_are_saved_and_go_with_their_design(other_design, tmp_path):
+    design, feeds, answers = dram_case(frames=2, replicas=1)
+    design.save(tmp_path)
+    assert_close(onnx_fpga.load(tmp_path).run(feeds, "simulator"), answers)
+    damaged, _ = sorted(tmp_path.glob("weights-*.npy"))
+    whole = damaged.read_bytes()
+    damaged.write_bytes(whole[:-1] + b"?")
+    with pytest.raises(onnx_fpga.Error, match=f"damaged: {damaged.name}"):
+        onnx_fpga.load(tmp_path)
+    damaged.write_bytes(whole)
+    other_design.save(tmp_path)
+    assert not list(tmp_path.glob("weights-*"))
 
 
 def test_format_1_still_loads():

@@ -52,19 +52,33 @@ template <class Id, class Word, int depth>
 using Pipe = sycl::ext::intel::pipe<Id, Word, depth>;
 #endif
 
-// DRAM that another running kernel writes, so no load may come from a cache.
+// A word of DRAM that two running kernels share, so no access to it may be cached.
 template <class Word>
-struct Volatile {
-    const volatile Word *words;
+struct VolatileWord {
+    volatile Word *place;
 
-    Word operator[](long address) const {
+    operator Word() const {
         Word word;
-        #pragma unroll
-        for (size_t lane = 0; lane < std::extent_v<decltype(Word::v)>; ++lane) {
-            word.v[lane] = words[address].v[lane];
-        }
+        copy(*place, word);
         return word;
     }
+
+    void operator=(const Word &word) const { copy(word, *place); }
+
+    template <class Source, class Target>
+    static void copy(const Source &source, Target &target) {
+        #pragma unroll
+        for (size_t lane = 0; lane < std::extent_v<decltype(Word::v)>; ++lane) {
+            target.v[lane] = source.v[lane];
+        }
+    }
+};
+
+template <class Word>
+struct Volatile {
+    Word *words;
+
+    VolatileWord<Word> operator[](long address) const { return {words + address}; }
 };
 
 // The word that a kernel's first argument points to.

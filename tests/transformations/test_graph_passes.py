@@ -1,0 +1,153 @@
+"""Each graph pass alone, or after only the passes that it needs, against onnxruntime."""
+
+from functools import partial
+from itertools import permutations
+
+import numpy as np
+import pytest
+from designs import assert_sound, engines
+from models import parse_model
+from passes import kinds, transformed
+from random_graphs import RandomGraph
+
+from onnx_fpga import Board
+from onnx_fpga.compiler import compile_graph, graph_passes
+from onnx_fpga.frontend import import_model
+from onnx_fpga.hardware.boards import BOARDS
+from onnx_fpga.transformations.affine_folding import fold_affine
+from onnx_fpga.transformations.elementwise_fusion import fuse_elementwise
+from onnx_fpga.transformations.epilogue_fusion import fuse_epilogues
+from onnx_fpga.transformations.on_chip_constants import constants_to_chip
+from onnx_fpga.transformations.reshape_elimination import eliminate_reshapes
+from onnx_fpga.transformations.stream_order import choose_stream_order
+from onnx_fpga.transformations.transpose_spilling import spill_transposes
+from onnx_fpga.transformations.view_merging import merge_views
+from onnx_fpga.transformations.window_fusion import fuse_windows
+
+ORDERED = eliminate_reshapes, choose_stream_order
+SHARED_RESHAPE = parse_model(
+    """g (float[2, 12] x) => (float[4, 6] flat, float[4, 6] a, float[4, 3] b) {
+        r = Relu(x)
+        once = Reshape(r, s1)
+        flat = Reshape(once, s2)
+        a = Neg(flat)
+        b = MatMul(flat, w) }""",
+    s1=np.array([24]), s2=np.array([4, 6]), w=(6, 3),
+)  # fmt: skip
+
+
+def test_reshapes_go_even_with_several_readers_or_as_an_output():
+    assert "Reshape" in kinds(transformed(SHARED_RESHAPE))
+    assert "Reshape" not in kinds(transformed(SHARED_RESHAPE, eliminate_reshapes))
+
+
+def test_without_elimination_a_reshape_is_a_kernel():
+    board = BOARDS["pac_s10"]
+    others = [step for step in graph_passes(board) if step is not eliminate_reshapes]
+    kept = compile_graph(import_model(SHARED_RESHAPE), board, passes=others)
+    assert_sound(kept, SHARED_RESHAPE)
+    assert "Reorder" in engines(kept)
+    assert "Reorder" not in engines(compile_graph(import_model(SHARED_RESHAPE), board))
+
+
+def test_a_convolutional_network_is_reordered_once():
+    model = parse_model(
+        """g (float[1, 3, 8, 8] x) => (float[1, 5] y) {
+            a = Conv(x, w1)
+            b = Add(a, offset)
+            c = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(b)
+            d = Flatten(c)
+            y = MatMul(d, w2) }""",
+        w1=(4, 3, 3, 3), offset=(1, 4, 6, 1), w2=(36, 5),
+    )  # fmt: skip
+    graph = transformed(model, *ORDERED)
+    moves = [n.op for n in graph.nodes if type(n.op).__name__ == "View" and not n.op.is_window]
+    assert [(move.source, move.result) for move in moves] == [((3, 64), (64, 3))]
+
+
+def test_the_transposes_of_a_channels_last_export_cancel():
+    model = parse_model(
+        """g (float[1, 6, 7, 3] x) => (float[1, 4, 5, 2] y) {
+            a = Transpose<perm = [0, 3, 1, 2]>(x)
+            b = Conv(a, w)
+            y = Transpose<perm = [0, 2, 3, 1]>(b) }""",
+        w=(2, 3, 3, 3),
+    )
+    assert kinds(transformed(model, *ORDERED)) == ["View", "MatMul"]
+
+
+def test_constants_become_literals_or_lose_their_repeats():
+    model = parse_model(
+        """g (float[3, 4] x) => (float[3, 4] y, float[2] c) {
+            a = Mul(x, same)
+            y = Add(a, rows)
+            c = Identity(fixed) }""",
+        same=np.full((3, 4), 2, np.float32),
+        rows=np.tile(np.arange(4, dtype=np.float32), (3, 1)),
+        fixed=(2,),
+    )
+    graph = transformed(model, constants_to_chip)
+    stored = [t.shape.size for node in graph.nodes for t in node.inputs if t.value is not None]
+    assert sorted(stored) == [2, 4]
+    assert all(port.tensor.value is None for port in graph.outputs)
+
+
+def test_elementwise_ops_fuse_around_a_diamond():
+    model = parse_model("""g (float[3, 4] x, float[4] b) => (float[3, 4] y) {
+        a = Add(x, b)
+        s = Sigmoid(a)
+        y = Mul(a, s) }""")
+    assert kinds(transformed(model, eliminate_reshapes, fuse_elementwise)) == ["Map"]
+
+
+def test_a_result_that_is_broadcast_or_is_an_output_is_not_fused():
+    model = parse_model("""g (float[3, 4] x, float[4] b) => (float[3, 4] y, float[3, 4] a) {
+        e = Exp(b)
+        a = Add(x, e)
+        y = Neg(a) }""")
+    assert kinds(transformed(model, eliminate_reshapes, fuse_elementwise)) == ["Map"] * 3
+
+
+def test_batch_normalisation_folds_and_the_activation_joins_the_product():
+    model = parse_model(
+        """g (float[1, 1, 5, 5] x) => (float[1, 3, 3, 4] y) {
+            a = Conv(x, w)
+            b = BatchNormalization(a, scale, shift, mean, variance)
+            c = PRelu(b, slope)
+            y = Transpose<perm = [0, 2, 3, 1]>(c) }""",
+        w=(4, 1, 3, 3), scale=(4,), shift=(4,), mean=(4,), slope=(4, 1, 1),
+        variance=np.arange(1, 5, dtype=np.float32),
+    )  # fmt: skip
+    folded = transformed(model, *ORDERED, constants_to_chip, fold_affine, fuse_elementwise)
+    assert kinds(folded) == ["View", "MatMul", "Map"]
+    assert folded.nodes[1].op.has_bias
+    assert kinds(transformed(model, lambda _: folded, fuse_epilogues)) == ["View", "MatMul"]
+
+
+def test_padding_merges_into_the_window_and_the_window_into_the_product():
+    model = parse_model(
+        """g (float[1, 1, 5, 5] x) => (float[1, 1, 5, 5] y) {
+            a = Pad(x, pads, fill)
+            y = Conv(a, w) }""",
+        pads=np.array([0, 0, 1, 1, 0, 0, 1, 1]), fill=np.float32(1.5), w=(1, 1, 3, 3),
+    )  # fmt: skip
+    assert kinds(transformed(model, *ORDERED, merge_views)) == ["View", "MatMul"]
+    assert kinds(transformed(model, *ORDERED, merge_views, fuse_windows)) == ["MatMul"]
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3)))[1:])
+def test_a_large_transpose_goes_through_dram_in_runs(order):
+    model = parse_model(
+        f"g (float[24, 3, 40] x) => (y) {{ y = Transpose<perm = {list(order)}>(x) }}"
+    )
+    board = Board("tiny", 10**5, 10, ram_blocks=24, dram_gb_per_s=10)
+    graph = transformed(model, *ORDERED, partial(spill_transposes, board=board))
+    (spilled,) = (node.op for node in graph.nodes if node.in_dram is not None)
+    assert spilled.source[-1] == spilled.result[-1] >= 8
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_every_pass_keeps_the_results_of_a_random_graph(seed):
+    model, passes = RandomGraph(seed).model, graph_passes(Board("tiny", 10**5, 10, 2, 10))
+    transformed(model, *passes[: 1 + seed % len(passes)])
+    assert not {"Reshape", "Transpose"} & set(kinds(transformed(model, *passes)))
