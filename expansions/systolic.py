@@ -6,12 +6,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 from onnx_fpga.hardware.accumulator import Accumulator, settling_time
 from onnx_fpga.hardware.arithmetic import dot, dot_latency, operate
 from onnx_fpga.hardware.builder import KernelBuilder
 from onnx_fpga.hardware.costs import SAFE_DISTANCE, Resources, formula_latency
-from onnx_fpga.hardware.counters import Nest, after, cycle
+from onnx_fpga.hardware.counters import Nest, after, cycle, during
 from onnx_fpga.hardware.engine import Engine, Knobs, Ports
 from onnx_fpga.hardware.products import chain_lengths, factor_bits, finish
 from onnx_fpga.hardware.space import lane_counts
@@ -50,32 +51,39 @@ class Systolic(Engine):
     def candidates(cls, node: Node) -> Iterator[Engine]:
         if not isinstance(op := node.op, ops.MatMul):
             return
-        for chain in chain_lengths(node, op):
-            for depth_lanes in lane_counts(op.depth, padded=True):
-                for column_lanes in lane_counts(op.columns, padded=True):
-                    engine = cls(node, op, chain, depth_lanes, column_lanes, rest=False)
-                    # A tile must last long enough for the one before it to drain.
-                    if depth_lanes * column_lanes > _MAX_ELEMENT_LANES or engine._rounds < chain:
-                        break
-                    yield engine
-                    if engine._round_ticks < settling_time("add", op.dtype):
-                        yield cls(node, op, chain, depth_lanes, column_lanes, rest=True)
+        column_options = lane_counts(op.columns, padded=True)
+        depth_options = lane_counts(op.depth, padded=True)
+        for chain, depth_lanes in product(chain_lengths(node, op), depth_options):
+            # A tile must last long enough for the one before it to drain.
+            if ceil_div(op.depth, depth_lanes) < chain:
+                continue
+            for column_lanes in column_options:
+                if depth_lanes * column_lanes > _MAX_ELEMENT_LANES:
+                    break
+                yield cls(node, op, chain, depth_lanes, column_lanes, rest=False)
+                if max(ceil_div(op.columns, column_lanes), chain) < settling_time("add", op.dtype):
+                    yield cls(node, op, chain, depth_lanes, column_lanes, rest=True)
 
-    @cached_property
+    @property
     def _rounds(self) -> int:
         return ceil_div(self.op.depth, self.depth_lanes)
 
-    @cached_property
+    @property
     def _folds(self) -> int:
         return ceil_div(self.op.columns, self.column_lanes)
 
-    @cached_property
+    @property
     def _round_ticks(self) -> int:
         return max(self._folds, self.chain, SAFE_DISTANCE * self.rest)
 
     @property
     def _tile_ticks(self) -> int:
         return self._rounds * self._round_ticks
+
+    @property
+    def _drain_gap(self) -> int:
+        """Results leave evenly over the next tile's time. A burst would need a deep FIFO."""
+        return self._tile_ticks // (self.chain * self._folds)
 
     @property
     def knobs(self) -> Knobs:
@@ -134,8 +142,8 @@ class Systolic(Engine):
             (tiles, self.chain, self.op.columns) if per_row else (1, 1, self.op.columns),
             [
                 Loop(tiles, 0 if per_row else None, 1, self._tile_ticks),
-                Loop(self.chain, 1 if per_row else None, 1, self._folds),
-                Loop(self._folds, 2, self.column_lanes, 1),
+                Loop(self.chain, 1 if per_row else None, 1, self._folds * self._drain_gap),
+                Loop(self._folds, 2, self.column_lanes, self._drain_gap),
             ],
             [Loop(self.column_lanes, 2)],
             self.drain,
@@ -150,7 +158,7 @@ class Systolic(Engine):
     @property
     def _result_slots(self) -> int:
         """The tiles that the result RAM holds, so that none is overwritten before it drains."""
-        last_read = self._tile_ticks + SAFE_DISTANCE + (self.chain - 1) * self._folds
+        last_read = 2 * self._tile_ticks + SAFE_DISTANCE
         first_write = self._tile_ticks - self._round_ticks
         return ceil_div(last_read + SAFE_DISTANCE - first_write, self._tile_ticks)
 
@@ -179,8 +187,9 @@ class Systolic(Engine):
         with kernel.when(f"{tick} == {self._round_ticks - 1}"):
             kernel.line(f"{loaded} = {ports.filling};")
         with kernel.when(after(kernel, "draining", self.drain)):
-            busy = f"{cycle(kernel, 'drain_tick', self._tile_ticks)} < {self.chain * self._folds}"
-            with kernel.when(busy):
+            words = self.chain * self._folds
+            tile = Walk(Shape([words]), (Loop(words, 0, 1, self._drain_gap),), ())
+            with kernel.when(during(kernel, tile, cycle(kernel, "drain_tick", self._tile_ticks))):
                 self._drain(kernel, ports, results)
 
     def _multiply(self, kernel: KernelBuilder, ports: Ports, held: str, results: str) -> None:

@@ -9,6 +9,7 @@ from onnx_fpga.hardware.boards import Board
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.tables import format_table
 
+_NAME_WIDTH = 44
 REMEDY = "A larger board, smaller input shapes, a quantised model or fewer layers would help"
 
 
@@ -91,7 +92,7 @@ class Report:
         slowest = max((layer.cycles for layer in self.layers), default=0)
         rows = [
             [
-                layer.name,
+                _shortened(layer.name),
                 layer.engine,
                 f"{layer.dtype}{layer.shape}",
                 layer.choices,
@@ -127,6 +128,11 @@ class Report:
             *(["Note", note] for note in self.notes),
         ]
         return format_table(["Estimates for", board.name], rows)
+
+
+def _shortened(name: str) -> str:
+    """Converters join the names of every node that they fuse. The end tells them apart."""
+    return name if len(name) <= _NAME_WIDTH else "..." + name[3 - _NAME_WIDTH :]
 
 
 def _plain(value: Any) -> Any:

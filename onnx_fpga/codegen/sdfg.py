@@ -87,6 +87,12 @@ def build_sdfg(instances: Sequence[Instance]) -> Any:
             whole = dace.Memlet.from_array(device, sdfg.arrays[device])
             whole.dynamic = True
             _connect(pipeline, node, "dram", whole, writes, dace.pointer(word))
+    if not any(instance.kernel.stage.dram for instance in instances):
+        # DaCe fails an assertion unless something is copied to the device.
+        sdfg.add_array("host_unused", [1], dace.int32)
+        sdfg.add_array("dram_unused", [1], dace.int32, storage=_GLOBAL, transient=True)
+        ends = (_access(upload, name) for name in ("host_unused", "dram_unused"))
+        upload.add_nedge(*ends, dace.Memlet("host_unused"))
     return sdfg
 
 

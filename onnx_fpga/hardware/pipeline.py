@@ -52,6 +52,11 @@ class Pipeline:
     backlogs: Mapping[Channel, int] = field(default_factory=dict)
     limit: str = ""
 
+    @property
+    def dram_bytes(self) -> float:
+        """The traffic of one frame."""
+        return sum(k.stage.dram.bytes_per_frame for k in self.kernels if k.stage.dram)
+
     def resources(self, board: Board) -> Resources:
         each = (k.stage.resources(board, [self.depths[c] for c in k.outputs]) for k in self.kernels)
         return sum(each, Resources()) * self.replicas

@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from onnx_fpga.hardware.builder import KernelBuilder
 from onnx_fpga.hardware.counters import Nest
@@ -18,7 +18,8 @@ MAX_LANES = 256
 MAX_PRODUCT_LANES = 2048
 
 
-def lane_counts(size: int, padded: bool) -> list[int]:
+@cache
+def lane_counts(size: int, padded: bool) -> Sequence[int]:
     """The lane counts worth building for an axis: each takes fewer cycles than the last."""
     if not padded:
         return divisors(size)

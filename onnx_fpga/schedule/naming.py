@@ -11,7 +11,8 @@ from onnx_fpga.ir.graph import Graph, Node, Port
 from onnx_fpga.ir.ops import MatMul, Recurrent
 from onnx_fpga.ir.view import View
 from onnx_fpga.schedule.choices import require_known
-from onnx_fpga.schedule.units import DramUnit, LayerUnit, Unit
+from onnx_fpga.schedule.units import DramUnit, Unit
+from onnx_fpga.schedule.layer_unit import LayerUnit, signature
 
 
 def units_of(graph: Graph, board: Board, pins: Mapping[str, Knobs]) -> list[Unit]:
@@ -22,6 +23,7 @@ def units_of(graph: Graph, board: Board, pins: Mapping[str, Knobs]) -> list[Unit
     require_known(pins, names, "the design has no layer")
     roles: list[Node | Port] = [*inputs, *graph.nodes, *outputs]
     units: list[Unit] = []
+    firsts: dict[str, LayerUnit] = {}
     for number, (name, role) in enumerate(zip(names, roles)):
         own = pins.get(name, {})
         if isinstance(role, Port):
@@ -33,7 +35,9 @@ def units_of(graph: Graph, board: Board, pins: Mapping[str, Knobs]) -> list[Unit
             spills = Spill.transposes(role.op, role.output.dtype, board)
             units.append(DramUnit(name, role, role.inputs, role.output, spills, board, own))
         else:
-            units.append(LayerUnit(name, role, board, own))
+            key = signature(role) + repr(own)
+            units.append(unit := LayerUnit(name, role, board, own, firsts.get(key)))
+            firsts.setdefault(key, unit)
     return units
 
 

@@ -49,7 +49,8 @@ class Plan:
         min_period = min(self.period, 4 * SAFE_DISTANCE)
         channels: dict[Tensor, Channel] = {}
         kernels = []
-        for unit, option in self.options.items():
+        for unit, chosen in self.options.items():
+            option = unit.own(chosen)
             stage, inputs = option.stage, [channels[tensor] for tensor in unit.inputs]
             if isinstance(stage, Layer):
                 stage = replace(stage, min_period=min_period)

@@ -27,6 +27,9 @@ _REPLICA_GAIN = 0.9
 _MAX_REPLICATED_UNITS = 160
 _MIN_REPLICATED_CYCLES = 16
 _REFITS = 4
+_REFIT_SHARE = 0.99
+# Tiles make layers lag far behind their skip connections, whose FIFOs take the rest of the RAM.
+_STREAMING_SHARE = 0.86
 _PRICE_ROUNDS = 5
 _RAM, _BANDWIDTH = "RAM", "bandwidth"
 
@@ -52,8 +55,10 @@ def schedule_graph(
         pipeline = finish(design.plan.connect(design.replicas))
         used = pipeline.resources(board)
         load = max(used.ram_blocks / board.free_ram_blocks, used.aluts / board.free_aluts)
+        if cycles:
+            load = max(load, pipeline.dram_bytes / board.dram_bytes_per_cycle / cycles)
         attempts.append((load, replace(pipeline, limit=design.limit)))
-        if load <= 1 or not search.leave_room(design, used):
+        if load <= 1 or not search.leave_room(design, used, pipeline.dram_bytes):
             break
     return min(attempts, key=lambda attempt: max(attempt[0], 1))[1]
 
@@ -84,6 +89,7 @@ class _Search:
         self._aluts: float = board.free_aluts
         # Weights stay on chip until its RAM is what limits the design.
         self._streams = False
+        self._spilled_bytes = 0.0
         self._planner = Planner(units_of(graph, board, choices.layers), board)
         least = self._slowest().resources
         if dsps is not None and least.dsps > dsps:
@@ -95,7 +101,7 @@ class _Search:
         if is_default and least.dsps > DEFAULT_DSPS / 2:
             self._dsps = min(least.dsps + DEFAULT_DSPS / 2, board.dsps)
         if least.ram_blocks > self._ram_blocks:
-            self._streams = True
+            self._allow_streams()
             least = self._slowest().resources
         # A limit that even the smallest design breaks is eased. The report then says so.
         if least.dsps > self._dsps:
@@ -103,27 +109,35 @@ class _Search:
         self._ram_blocks = max(self._ram_blocks, least.ram_blocks)
         self._aluts = max(self._aluts, least.aluts)
 
-    def leave_room(self, design: _Design, used: Resources) -> bool:
-        """Lowers the limits by what `used` has too much. False if nothing smaller can be found."""
-        before, planned = (self._ram_blocks, self._aluts, self._streams), design.resources
-        self._streams |= used.ram_blocks > self._board.free_ram_blocks
+    def leave_room(self, design: _Design, used: Resources, dram_bytes: float) -> bool:
+        """Sets aside what a finished design used beyond its plan. False if nothing changes."""
+        before, planned = dict(vars(self)), design.resources
+        self._spilled_bytes = dram_bytes - design.plan.dram_bytes
+        if used.ram_blocks > self._board.free_ram_blocks:
+            self._allow_streams()
         least = self._slowest().resources
-        if (excess := used.ram_blocks - self._board.free_ram_blocks * 0.98) > 0:
+        if (excess := used.ram_blocks - self._board.free_ram_blocks * _REFIT_SHARE) > 0:
             self._ram_blocks = max(planned.ram_blocks - excess, least.ram_blocks)
-        if (excess := used.aluts - self._board.free_aluts * 0.98) > 0:
+        if (excess := used.aluts - self._board.free_aluts * _REFIT_SHARE) > 0:
             self._aluts = max(planned.aluts - excess, least.aluts)
-        return before != (self._ram_blocks, self._aluts, self._streams)
+        return before != vars(self)
+
+    def _allow_streams(self) -> None:
+        if not self._streams:
+            self._streams = True
+            room = min(self._ram_blocks, self._board.free_ram_blocks * _STREAMING_SHARE)
+            self._ram_blocks = max(room, self._slowest().resources.ram_blocks)
 
     def fastest(self) -> _Design:
         best = self._fastest_from(self._slowest())
         if _RAM in best.limit and not self._streams:
-            self._streams = True
+            self._allow_streams()
             best = self._fastest_from(best)
         if self._is_default or self._pinned_replicas or not self._graph.multiply_adds:
             return best
         for replicas in self._replica_counts()[1:]:
             goal = best.cycles * _REPLICA_GAIN
-            if goal < max(self._floor, _MIN_REPLICATED_CYCLES) or _RAM in best.limit:
+            if goal < max(self._floor[0], _MIN_REPLICATED_CYCLES) or _RAM in best.limit:
                 break
             rival, shortages = self._attempt(math.floor(goal * replicas), replicas)
             if rival and not shortages:
@@ -132,8 +146,9 @@ class _Search:
 
     def smallest(self, cycles: int) -> _Design:
         problems: dict[str, str] = {}
-        for streams in {self._streams: None, True: None}:
-            self._streams = streams
+        for is_retry in (False, True):
+            if is_retry:
+                self._allow_streams()
             for replicas in self._replica_counts():
                 design, shortages = self._attempt(min(cycles * replicas, MAX_PERIOD), replicas)
                 if design and not shortages:
@@ -157,13 +172,18 @@ class _Search:
         return [1, *range(2, most + 1)]
 
     @property
-    def _floor(self) -> float:
-        """Cycles per frame that no design within the limits is worth going below."""
+    def _floor(self) -> tuple[float, str]:
+        """Cycles per frame that no design within the limits is worth going below, and why."""
         tensors = [port.tensor for port in self._graph.outputs]
         tensors += [port.tensor for port in self._graph.inputs if self._graph.readers[port.tensor]]
         traffic = sum(tensor.shape.size * tensor.dtype.itemsize for tensor in tensors)
         paced = max(tensor.shape.size for tensor in tensors) / _DEFAULT_PORT_LANES
-        return max(traffic / self._board.dram_bytes_per_cycle, paced * self._is_default)
+        floats = (n.op.multiply_adds for n in self._graph.nodes if n.inputs[0].dtype.kind == "f")
+        return max(
+            (traffic / self._board.dram_bytes_per_cycle, _BANDWIDTH),
+            (sum(floats) / max(self._dsps, 1), "compute"),
+            (paced * self._is_default, "the default pace"),
+        )
 
     def _design(self, period: int, replicas: int, ram_weight: float = 1) -> _Design | None:
         """Hardware is priced by its share of what there is."""
@@ -204,8 +224,8 @@ class _Search:
 
     def _fastest_from(self, best: _Design) -> _Design:
         """Bisects on the period, from a design that is taken to be within the limits."""
-        replicas, limit = best.replicas, "the default pace" if self._is_default else _BANDWIDTH
-        low, high = max(math.ceil(self._floor * replicas), 1), math.ceil(best.cycles * replicas)
+        replicas, (floor, limit) = best.replicas, self._floor
+        low, high = max(math.ceil(floor * replicas), 1), math.ceil(best.cycles * replicas)
         for _ in progress(count(), "Searching for a schedule", "rounds"):
             if low >= high * 0.995:
                 break
@@ -219,7 +239,7 @@ class _Search:
 
     def _shortages(self, design: _Design, period: int) -> dict[str, str]:
         used, bandwidth = design.resources, self._board.dram_bytes_per_cycle
-        per_cycle = design.plan.dram_bytes * design.replicas / period
+        per_cycle = (design.plan.dram_bytes + self._spilled_bytes) * design.replicas / period
         return {
             kind: f"it needs {math.ceil(needed):,} {what}, and {limit:,.0f} can be used"
             for kind, what, needed, limit in (
