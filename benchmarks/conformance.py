@@ -30,7 +30,7 @@ Of {total:,} cases, **{passes:,} pass** and {refused:,} are refused with an `onn
 {wrong} are wrong and {crashed} crash.
 
 Most refusals of a supported operator are for its types: strings, sequences, optionals, bfloat16
-and floats or integers of under 8 bits do not stream. "Expanded" counts the cases that spell an
+and floats of 8 bits or fewer do not stream. "Expanded" counts the cases that spell an
 operator out as a graph of simpler ones.
 
 | Operator | Cases that pass | Expanded |

@@ -17,6 +17,7 @@ from onnx_fpga.compiler import compile_graph
 from onnx_fpga.design import Design
 from onnx_fpga.errors import InputError, UnsupportedError
 from onnx_fpga.frontend import NeedsConstant, import_model
+from onnx_fpga.frontend.integers import byte_type
 from onnx_fpga.hardware.boards import Board, find_board
 from onnx_fpga.ir.graph import Graph
 from onnx_fpga.ir.types import Array
@@ -53,9 +54,17 @@ class PreparedModel(base.BackendRep):
             graph, settings = self._specialise(feeds)
             self._design = compile_graph(graph, *self._options)
             self._shapes, self._settings = shapes, settings
-        data = {name: x for name, x in feeds.items() if name not in self._settings}
+        data = {
+            n: x.astype(byte_type(x.dtype)) for n, x in feeds.items() if n not in self._settings
+        }
         results = self._design.run(data, self._runner)
         names = [info.name for info in self._model.graph.output]
+        # Integers of less than a byte travel in whole bytes.
+        for info in self._model.graph.output:
+            if code := info.type.tensor_type.elem_type:
+                declared = onnx.helper.tensor_dtype_to_np_dtype(code)
+                if byte_type(declared) != declared:
+                    results[info.name] = results[info.name].astype(declared)
         return base.namedtupledict("Outputs", names)(*(results[name] for name in names))
 
     def _by_name(self, inputs: Any) -> dict[str, Array]:

@@ -42,6 +42,11 @@ def spill_transposes(graph: Graph, board: Board) -> Graph:
     return graph.rebuilt(nodes)
 
 
+def _run_quality(run: int) -> tuple[int, int]:
+    """First how well a run fills beats of 16 elements, then its length."""
+    return max(n for n in divisors(run) if n <= 16), run
+
+
 def _route(shape: Shape, order: list[int], fitting: int) -> _Route:
     last = len(shape) - 1
     if order[-1] == last:
@@ -50,7 +55,7 @@ def _route(shape: Shape, order: list[int], fitting: int) -> _Route:
     def cut(axis: int, passed: Sequence[int]) -> tuple[int, Shape, list[int]]:
         """Cuts off the longest run of an axis that can cross the axes `passed` on chip."""
         longest = min(_LONGEST_RUN, fitting // Shape(shape[a] for a in passed).size)
-        run = max(n for n in divisors(shape[axis]) if n <= max(longest, 1))
+        run = max((n for n in divisors(shape[axis]) if n <= max(longest, 1)), key=_run_quality)
         final = [a + (a > axis) for a in order]
         final.insert(final.index(axis) + 1, axis + 1)
         return run, Shape([*shape[:axis], shape[axis] // run, run, *shape[axis + 1 :]]), final
@@ -61,7 +66,7 @@ def _route(shape: Shape, order: list[int], fitting: int) -> _Route:
     before = _Route(
         run, fine, [*(a for a in sorted(final) if a != final[-1]), final[-1]], final, False
     )
-    return max(after, before, key=lambda route: route.run)
+    return max(after, before, key=lambda route: _run_quality(route.run))
 
 
 def _through_dram(node: Node, route: _Route) -> list[Node]:

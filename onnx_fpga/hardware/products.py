@@ -8,14 +8,22 @@ from onnx_fpga.hardware.syntax import c_type
 from onnx_fpga.ir.graph import Node
 from onnx_fpga.ir.ops import MatMul
 from onnx_fpga.ir.shape import common_refinement
+from onnx_fpga.ir.types import span_bits
 
 # A longer chain of processing elements would need more accumulator RAM than it saves elsewhere.
 MAX_CHAIN = 256
 
 
 def factor_bits(node: Node) -> tuple[int, int]:
-    """The widths of an integer product's two factors."""
-    return node.inputs[0].bits, node.inputs[1].bits
+    """The widths of an integer product's two factors. A window's fill is a factor too."""
+
+    def bits(position: int) -> int:
+        tensor, window = node.inputs[position], node.windows.get(position)
+        if tensor.dtype.kind == "f" or not (window and window.guards):
+            return tensor.bits
+        return span_bits((min(*tensor.span, window.fill), max(*tensor.span, window.fill)))
+
+    return bits(0), bits(1)
 
 
 def finish(kernel: KernelBuilder, op: MatMul, total: str, parameters: Sequence[str]) -> str:

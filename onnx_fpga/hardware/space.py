@@ -23,7 +23,7 @@ def lane_counts(size: int, padded: bool) -> Sequence[int]:
     """The lane counts worth building for an axis: each takes fewer cycles than the last."""
     if not padded:
         return divisors(size)
-    few = range(1, math.isqrt(size) + 1)
+    few = range(1, math.isqrt(size) + 2)
     return sorted(
         {ceil_div(size, ceil_div(size, n)) for n in few} | {ceil_div(size, n) for n in few}
     )

@@ -112,7 +112,7 @@ class Simulator(Runner):
     @cached_property
     def _library(self) -> ctypes.CDLL:
         scheduler = _compile(".o", (_HERE / "simulator.c").read_text("utf-8"), ["-O2", "-c"])
-        options = ["-O2", "-ftree-vectorize", f"-DCOUNT_CYCLES={int(self._counts_cycles)}"]
+        options = ["-O3", f"-DCOUNT_CYCLES={int(self._counts_cycles)}"]
         path = _compile(".so", _as_c(self.program), [*options, "-shared", str(scheduler), "-lm"])
         library = ctypes.CDLL(str(path))
         pointer, count = ctypes.c_void_p, ctypes.c_long

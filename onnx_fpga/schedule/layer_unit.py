@@ -3,27 +3,20 @@
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from itertools import chain, islice, product, zip_longest
-from typing import TypeVar
 
 from onnx_fpga.errors import LimitError, ScheduleError
 from onnx_fpga.expansions import engines_for
 from onnx_fpga.expansions.weights import WeightReader
 from onnx_fpga.hardware.boards import Board
-from onnx_fpga.hardware.costs import Resources
 from onnx_fpga.hardware.engine import Engine, Knobs
 from onnx_fpga.hardware.layer import Feed, Layer, feeds_of, load_knob
-from onnx_fpga.hardware.stage import Stage
-from onnx_fpga.ir.graph import Node, Port, Tensor
+from onnx_fpga.ir.graph import Node
 from onnx_fpga.ir.ops import Lookup, MatMul
-from onnx_fpga.ir.stream import Stream
 from onnx_fpga.schedule.choices import require_known
-
 from onnx_fpga.schedule.units import MAX_PERIOD, Option, Unit
 
 # A larger ROM would make the source too slow to build. A smaller stream is not worth its port.
@@ -37,7 +30,10 @@ _LOADS_TRIED = 3
 
 def signature(node: Node) -> str:
     """Nodes with one signature differ only in their weights' values, so they cost the same."""
-    inputs = [(t.dtype, t.shape.size, t.bits, t.value is None) for t in node.inputs]
+    inputs = [
+        (t.dtype, t.shape.size, t.bits, t.dtype.kind == "f" or t.span[0] < 0, t.value is None)
+        for t in node.inputs
+    ]
     return repr((node.op, node.windows, inputs))
 
 
@@ -68,12 +64,15 @@ class LayerUnit(Unit):
             options = self._shortlists[period, streams] = []
             for family in self._families[streams]:
                 tried = _ENGINES_TRIED_PER_FAMILY if family[0][1].family else _ENGINES_TRIED
-                fast = (self._layers(engine, period) for cycles, engine in family if cycles <= period)
+                fast = (
+                    self._layers(engine, period) for cycles, engine in family if cycles <= period
+                )
                 options += chain(*islice(filter(None, fast), tried))
         return self._shortlists[period, streams]
 
     def own(self, option: Option) -> Option:
-        assert isinstance(layer := option.stage, Layer)
+        layer = option.stage
+        assert isinstance(layer, Layer)
         node = replace(self._node, in_dram=layer.engine.node.in_dram)
         return self._option(replace(layer.engine, node=node), layer.loads)
 
@@ -95,7 +94,9 @@ class LayerUnit(Unit):
         engines = []
         for node in self.placements(least):
             if node.in_dram not in self._placed:
-                self._placed[node.in_dram] = [e for e in engines_for(node) if e.iterations < MAX_PERIOD]
+                self._placed[node.in_dram] = [
+                    e for e in engines_for(node) if e.iterations < MAX_PERIOD
+                ]
             engines += self._placed[node.in_dram]
         if not engines:
             raise LimitError(
@@ -108,6 +109,8 @@ class LayerUnit(Unit):
         # Listing every engine's loads is slow, so the other keys narrow the field first.
         others = {k: v for k, v in self._pins.items() if not str(k).startswith("load")}
         named = {e: {"engine": type(e).__name__, **Layer(e, {}).knobs} for e in engines}
+        keys = {key: None for knobs in named.values() for key in (*knobs, "load", "load2")}
+        require_known(others, keys, f"layer {self.name!r} of the schedule has no key")
         for engine in self._pinned(named, others):
             for loads in product(*self._loads(engine)[1]):
                 knobs[engine, loads] = named[engine] | {

@@ -11,8 +11,8 @@ from onnx_fpga.ir.graph import Graph, Node, Port
 from onnx_fpga.ir.ops import MatMul, Recurrent
 from onnx_fpga.ir.view import View
 from onnx_fpga.schedule.choices import require_known
-from onnx_fpga.schedule.units import DramUnit, Unit
 from onnx_fpga.schedule.layer_unit import LayerUnit, signature
+from onnx_fpga.schedule.units import DramUnit, Unit
 
 
 def units_of(graph: Graph, board: Board, pins: Mapping[str, Knobs]) -> list[Unit]:

@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice, product, zip_longest
 from typing import TypeVar
 
-from onnx_fpga.errors import LimitError, ScheduleError
-from onnx_fpga.expansions import engines_for
+from onnx_fpga.errors import ScheduleError
 from onnx_fpga.expansions.weights import WeightReader
 from onnx_fpga.hardware.boards import Board
 from onnx_fpga.hardware.costs import Resources
-from onnx_fpga.hardware.engine import Engine, Knobs
-from onnx_fpga.hardware.layer import Feed, Layer, feeds_of, load_knob
+from onnx_fpga.hardware.engine import Knobs
+from onnx_fpga.hardware.layer import Layer
 from onnx_fpga.hardware.stage import Stage
 from onnx_fpga.ir.graph import Node, Port, Tensor
-from onnx_fpga.ir.ops import Lookup, MatMul
 from onnx_fpga.ir.stream import Stream
 from onnx_fpga.schedule.choices import require_known
 
@@ -78,7 +73,7 @@ class Unit(ABC):
         agreed: list[str] = []
         for key, value in pins.items():
             legal = sorted({knobs[key] for knobs in candidates.values() if key in knobs})
-            if value not in legal or not isinstance(value, type(legal[0])):
+            if value not in legal or isinstance(value, bool) != isinstance(legal[0], bool):
                 given = f" with {', '.join(agreed)}" if agreed else ""
                 raise ScheduleError(
                     f"layer {self.name!r} cannot have {key}={value!r}{given}; it can have "
@@ -108,8 +103,6 @@ class DramUnit(Unit):
 
     def options(self, period: int, streams: bool) -> Sequence[Option]:
         fast = [option for option in self._options if option.stage.period <= period]
-        # Padding in DRAM costs bandwidth and a copy on the host, so it is a last resort.
-        least = min((option.dram_bytes for option in fast), default=0)
-        return [option for option in fast if math.isclose(option.dram_bytes, least)]
-
-
+        # A second port costs much RAM, and padding costs bandwidth, so each is a last resort.
+        ranks = [(o.stage.dram.beat.lanes, round(o.dram_bytes)) for o in fast if o.stage.dram]
+        return [option for option, rank in zip(fast, ranks) if rank == min(ranks)]

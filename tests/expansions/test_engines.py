@@ -18,7 +18,8 @@ I64 = np.array
 MODELS = {
     "MatVec": parse_model(
         """g (float[2, 6, 7, 9] x) => (y) {
-            y = Conv<group = 2, strides = [2, 1], pads = [1, 0, 2, 1], dilations = [1, 2]>(x, w, b) }""",
+            y = Conv<group = 2, strides = [2, 1], pads = [1, 0, 2, 1], dilations = [1, 2]>
+                (x, w, b) }""",
         w=(10, 3, 3, 2), b=(10,),
     ),
     "Systolic": parse_model(
@@ -35,7 +36,7 @@ MODELS = {
     ),
     "Route": parse_model(
         "g (float[30, 8] x) => (y) { y = Slice(x, starts, ends, axes, steps) }",
-        starts=I64([3, 2]), ends=I64([28, 6]), axes=I64([0, 1]), steps=I64([5, 1]),
+        starts=I64([3, 4]), ends=I64([28, 8]), axes=I64([0, 1]), steps=I64([5, 1]),
     ),
     "Reorder": parse_model("g (float[4, 6, 5] x) => (y) { y = Transpose<perm = [2, 0, 1]>(x) }"),
     "Concat": parse_model(

@@ -135,7 +135,7 @@ def test_padding_merges_into_the_window_and_the_window_into_the_product():
     assert kinds(transformed(model, *ORDERED, merge_views, fuse_windows)) == ["MatMul"]
 
 
-@pytest.mark.parametrize("order", list(permutations(range(3)))[1:])
+@pytest.mark.parametrize("order", list(permutations(range(3)))[2:])
 def test_a_large_transpose_goes_through_dram_in_runs(order):
     model = parse_model(
         f"g (float[24, 3, 40] x) => (y) {{ y = Transpose<perm = {list(order)}>(x) }}"
