@@ -8,7 +8,6 @@ import pytest
 from models import assert_close, reference, seeded_feeds
 
 import onnx_fpga
-from onnx_fpga.check import check_source
 
 # Intel's wheels serve only this platform. There, a missing emulator fails the tests.
 HAS_EMULATOR = sys.platform == "linux" and platform.machine() == "x86_64"
@@ -27,8 +26,7 @@ def reference_frames(model, frames=3):
 
 
 def assert_sound(design, model, runner="simulator", tolerance=1e-4):
-    """The design obeys the hardware rules, and agrees with onnxruntime."""
-    assert check_source(design.source) == []
+    """The design agrees with onnxruntime. conftest.py checks the hardware rules."""
     feeds, answers = reference_frames(model)
     assert_close(design.run(feeds, runner), answers, tolerance)
 

@@ -10,6 +10,7 @@ import platformdirs
 from filelock import FileLock
 
 from onnx_fpga.errors import RunnerError
+from onnx_fpga.progress import waiting
 
 
 def cache_folder() -> Path:
@@ -25,7 +26,8 @@ def cached_build(suffix: str, recipe: str, build: Callable[[Path], None]) -> Pat
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{path}.lock"), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             if not path.exists():
-                build(draft := Path(scratch) / path.name)
+                with waiting("Building the kernels"):
+                    build(draft := Path(scratch) / path.name)
                 draft.replace(path)
     except OSError as error:
         raise RunnerError(

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from onnx_fpga.ir.types import Array
+from onnx_fpga.progress import waiting
 from onnx_fpga.runtime.frames import new_buffer
 from onnx_fpga.runtime.program import Program
 from onnx_fpga.runtime.simulator import Simulator
@@ -75,7 +76,8 @@ def count_cycles(program: Program) -> Simulation:
 
     def run(frames: int) -> tuple[Array, Array, Array]:
         buffers = [new_buffer(k.buffer, frames) if k.buffer else None for k in program.kernels]
-        tasks, fifos = simulator.execute(frames, buffers, pacing)
+        with waiting(f"Counting the cycles of {frames} frames"):
+            tasks, fifos = simulator.execute(frames, buffers, pacing)
         return tasks["busy"], tasks["busy"] + tasks["stalled"] + tasks["latency"], fifos["peak"]
 
     _, first, _ = run(1)

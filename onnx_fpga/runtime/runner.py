@@ -5,12 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from onnx_fpga.ir.shape import ceil_div
 from onnx_fpga.ir.types import Array
+from onnx_fpga.progress import progress, waiting
 from onnx_fpga.runtime.frames import check_feeds, join, new_buffer, pack, unpack
 from onnx_fpga.runtime.program import Program
 
@@ -95,9 +97,12 @@ class Runner(ABC):
             self.launch(batch.frames, buffers := batch.pack())
             batch.unpack(buffers)
 
-        if self.concurrency == 1:
-            for batch in batches:
-                run_one(batch)
-        else:
-            with ThreadPoolExecutor(self.concurrency) as pool:
-                list(pool.map(run_one, batches))
+        with ThreadPoolExecutor(self.concurrency) as pool:
+            # A worker process is driven from this thread, which is the one that sees Ctrl-C.
+            runs = (pool.map if self.concurrency > 1 else map)(run_one, batches)
+            try:
+                with waiting("Running") if len(batches) == 1 else nullcontext():
+                    for _ in progress(batches, "Running", "launches"):
+                        next(runs)
+            finally:
+                pool.shutdown(cancel_futures=True)

@@ -10,12 +10,13 @@ import shlex
 import shutil
 import subprocess
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, cached_property
 from pathlib import Path
 
 import numpy as np
 
-from onnx_fpga.errors import RunnerError
+from onnx_fpga.errors import LimitError, RunnerError
 from onnx_fpga.ir.types import Array
 from onnx_fpga.runtime.cache import cached_build
 from onnx_fpga.runtime.deadlock import deadlock_error
@@ -130,7 +131,7 @@ class Simulator(Runner):
         self, frames: int, buffers: Sequence[Array | None], cycles_per_step: Sequence[float] = ()
     ) -> tuple[Array, Array]:
         """Runs the kernels, and gives the final state of every task and every FIFO."""
-        kernels, channels, library = self.program.kernels, self.program.channels, self._library
+        kernels, channels = self.program.kernels, self.program.channels
         tasks, fifos = np.zeros(len(kernels), TASK), np.zeros(len(channels), FIFO)
         tasks["steps"] = [kernel.steps(frames) for kernel in kernels]
         tasks["latency"] = [kernel.latency for kernel in kernels]
@@ -146,13 +147,26 @@ class Simulator(Runner):
         fifos["word_bytes"] = [channel.word_bytes for channel in channels]
         room = 0 if self._counts_cycles else _FIFO_BYTES
         fifos["depth"] = [max(c.depth, room // c.word_bytes - 2) for c in channels]
-        outcome = library.simulate(
-            library.run_kernel, tasks.ctypes.data, len(tasks), fifos.ctypes.data, len(fifos),
-            self._counts_cycles,
-        )  # fmt: skip
+        if tasks["steps"].max() >= 2**31:
+            raise LimitError(f"{frames} frames take over 2**31 cycles; give the design more DSPs")
+        outcome = self._simulate(tasks, fifos)
         if outcome == _OUT_OF_MEMORY:
             raise RunnerError("the simulator ran out of memory for the design's buffers")
         if outcome == _DEADLOCKED:
             waits = {n: int(task["waits_on"]) for n, task in enumerate(tasks) if not task["done"]}
             raise deadlock_error(self.program, waits)
         return tasks, fifos
+
+    def _simulate(self, tasks: Array, fifos: Array) -> int:
+        """C code never sees Ctrl-C, so it runs in a thread, and stops once every task is done."""
+        library = self._library
+        arrays = tasks.ctypes.data, len(tasks), fifos.ctypes.data, len(fifos)
+        with ThreadPoolExecutor(1) as pool:
+            running = pool.submit(
+                library.simulate, library.run_kernel, *arrays, self._counts_cycles
+            )
+            try:
+                return int(running.result())
+            except KeyboardInterrupt:
+                tasks["done"] = 1
+                raise
