@@ -3,10 +3,11 @@
 from onnx_fpga import backend
 from onnx_fpga.compiler import compile
 from onnx_fpga.design import Design, load
-from onnx_fpga.errors import Error
+from onnx_fpga.errors import Error, MismatchError
 from onnx_fpga.frontend import Value, call_op, register_op
 from onnx_fpga.hardware.boards import Board
 from onnx_fpga.ir.shape import Shape
+from onnx_fpga.pytorch import from_torch
 from onnx_fpga.quantise import quantise
 from onnx_fpga.sweeps.explore import explore
 from onnx_fpga.synthesis.reader import read_synthesis
@@ -15,12 +16,14 @@ __all__ = [
     "Board",
     "Design",
     "Error",
+    "MismatchError",
     "Shape",
     "Value",
     "backend",
     "call_op",
     "compile",
     "explore",
+    "from_torch",
     "load",
     "quantise",
     "read_synthesis",

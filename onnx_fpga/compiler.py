@@ -11,6 +11,7 @@ from onnx_fpga.codegen.program import build_program
 from onnx_fpga.design import Design
 from onnx_fpga.estimate import estimate
 from onnx_fpga.frontend import ModelSource, import_model
+from onnx_fpga.frontend.loading import load_model
 from onnx_fpga.hardware.boards import Board, find_board
 from onnx_fpga.hardware.pipeline import Pipeline
 from onnx_fpga.ir.graph import Graph
@@ -70,7 +71,8 @@ def compile(
     `schedule` fixes some or all of the layers' choices; it is a dict or a JSON file.
     """
     target, choices = find_board(board), Choices.read(schedule)
-    design = compile_graph(import_model(model, shapes), target, dsps, cycles, choices)
+    proto = load_model(model)
+    design = compile_graph(import_model(proto, shapes), target, dsps, cycles, choices, model=proto)
     if shortages := design.report().shortages:
         warnings.warn(f"the design does not fit: {'; '.join(shortages)}. {REMEDY}", stacklevel=2)
     return design
@@ -83,6 +85,7 @@ def compile_graph(
     cycles: int | None = None,
     choices: Choices | None = None,
     passes: Sequence[Pass] | None = None,
+    model: ModelSource | None = None,
 ) -> Design:
     changes = []
     for transform in graph_passes(board) if passes is None else passes:
@@ -97,6 +100,7 @@ def compile_graph(
         describe(pipeline),
         lambda: build_program(netlist, graph, board),
         lambda: _sdfg(netlist),
+        model,
     )
 
 

@@ -11,8 +11,10 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from onnx_fpga.errors import FolderError, InputError, RunnerError
+from onnx_fpga.errors import FolderError, InputError, ModelError, RunnerError
+from onnx_fpga.frontend import ModelSource
 from onnx_fpga.ir.types import Array
+from onnx_fpga.page.document import notebook_summary, report_page
 from onnx_fpga.report import Report
 from onnx_fpga.runtime.board import BoardRunner
 from onnx_fpga.runtime.counting import Simulation, count_cycles
@@ -26,8 +28,13 @@ from onnx_fpga.sycl.project import write_project
 from onnx_fpga.synthesis.aoc import finished_builds, run_aoc
 from onnx_fpga.synthesis.reader import read_synthesis
 from onnx_fpga.synthesis.result import Synthesis
+from onnx_fpga.verification.comparison import Verification
 
 RUNNERS = ("emulator", "simulator", "board")
+
+
+def default_runner() -> str:
+    return "emulator" if find_emulator() else "simulator"
 
 
 class Design:
@@ -39,8 +46,9 @@ class Design:
         schedule: Mapping[str, Any],
         make_program: Callable[[], Program],
         make_sdfg: Callable[[], Any],
+        model: ModelSource | None = None,
     ) -> None:
-        self._report, self._schedule = report, schedule
+        self._report, self._schedule, self._model = report, schedule, model
         self._make_program, self._make_sdfg = make_program, make_sdfg
         self._runners: dict[str, Runner] = {}
         self._folder: Path | None = None
@@ -88,7 +96,7 @@ class Design:
         "board" needs a design that has been saved and synthesised.
         """
         if runner is None:
-            runner = "emulator" if find_emulator() else "simulator"
+            runner = default_runner()
         if runner not in RUNNERS:
             raise RunnerError(f"unknown runner {runner!r}: use one of {', '.join(RUNNERS)}")
         if runner not in self._runners:
@@ -110,6 +118,37 @@ class Design:
     def simulate(self) -> Simulation:
         """Cycles and FIFO use, counted while the generated kernels run."""
         return count_cycles(self._program)
+
+    def verify(
+        self,
+        inputs: ArrayLike | Mapping[str, ArrayLike] | None = None,
+        *,
+        model: ModelSource | None = None,
+        runner: str | None = None,
+        tolerance: float | None = None,
+    ) -> Verification:
+        """Compares the outputs with a reference's, and raises `MismatchError` if any differs.
+
+        `inputs` are as for `run`, or one array for a model with one input; by default they are
+        seeded. A loaded design needs its ONNX `model`. `tolerance` is the error allowed, as a share
+        of a tensor's largest magnitude: by default 1e-4 for float32, and none for integers.
+        """
+        from onnx_fpga.verification.verify import verify  # It compiles designs of its own.
+
+        source = self._model if model is None else model
+        if source is None:
+            raise ModelError("a saved design does not hold its ONNX file; pass that as model=")
+        return verify(self, source, inputs, runner or default_runner(), tolerance)
+
+    def save_report(self, path: str | os.PathLike[str], count: bool = True) -> None:
+        """Writes the report as one self-contained HTML page. `count` adds what `simulate` counts,
+        which takes minutes for a large network."""
+        page = report_page(self._report, self._program, self.simulate() if count else None)
+        with writing_to(Path(path)):
+            Path(path).write_text(page, "utf-8")
+
+    def _repr_html_(self) -> str:
+        return notebook_summary(self._report)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes a self-contained folder for `onnx_fpga.load`. It may be new, empty or an earlier

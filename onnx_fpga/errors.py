@@ -43,3 +43,15 @@ class FolderError(Error):
 
 class SynthesisError(Error):
     """Intel's offline compiler is missing or failed, or its reports cannot be read."""
+
+
+class MismatchError(Error):
+    """A design disagrees with the reference. `tensor` is the first ONNX tensor that differs, and
+    `error` is its largest absolute difference."""
+
+    def __init__(self, message: str, tensor: str, error: float) -> None:
+        super().__init__(message, tensor, error)
+        self.tensor, self.error = tensor, error
+
+    def __str__(self) -> str:
+        return str(self.args[0])

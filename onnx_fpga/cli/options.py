@@ -33,6 +33,15 @@ def add_design(parser: ArgumentParser) -> None:
     add_shape(group)
 
 
+def add_inputs(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "inputs",
+        nargs="*",
+        metavar="INPUT",
+        help="an .npz of named arrays, NAME=FILE.npy, or .npy files in the model's order",
+    )
+
+
 def add_runner(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--runner", choices=RUNNERS, help="default: the emulator if installed, else the simulator"

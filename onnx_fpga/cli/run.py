@@ -14,12 +14,7 @@ from onnx_fpga.tables import printable
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_design(parser)
-    parser.add_argument(
-        "inputs",
-        nargs="*",
-        metavar="INPUT",
-        help="an .npz of named arrays, NAME=FILE.npy, or .npy files in the model's order",
-    )
+    options.add_inputs(parser)
     parser.add_argument(
         "-o", "--output", type=Path, metavar="FILE", help="an .npy or .npz file (default: print)"
     )

@@ -1,0 +1,1 @@
+"""A design's report as HTML, with no scripts and nothing to fetch."""

@@ -1,0 +1,1 @@
+"""Compares a design with an independent reference, and finds where a mismatch starts."""
