@@ -1,14 +1,15 @@
-# `make demo`, `make test` and `make lint` each set up their own environment.
+# `make demo`, `make test`, `make lint` and `make docs` each set up their own environment.
 # VENV=path puts it elsewhere, and PYTHON=path picks the interpreter that creates it.
 
 VENV ?= .venv
 PYTHON ?= python3.12 python3.11 python3 python $(wildcard $(HOME)/.pyenv/versions/3.1[12]*/bin/python)
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.onnx_fpga_installed
+DOCS_INSTALLED := $(VENV)/.onnx_fpga_docs_installed
 # Candidates are run, not just looked up: a pyenv shim can exist and still fail.
 IS_SUITABLE := import ensurepip, sys; sys.exit(sys.version_info[:2] not in ((3, 11), (3, 12)))
 
-.PHONY: demo test lint install python
+.PHONY: demo test lint docs install python
 
 demo: $(INSTALLED)
 	"$(BIN)/python" demos/demo_lenet.py
@@ -21,6 +22,10 @@ lint: $(INSTALLED)
 	"$(BIN)/ruff" format --check .
 	"$(BIN)/mypy"
 	"$(BIN)/lint-imports"
+
+docs: $(DOCS_INSTALLED)
+	"$(BIN)/python" -m sphinx --fail-on-warning --quiet docs build/docs
+	@echo "The manual is in build/docs/index.html"
 
 install: $(INSTALLED)
 
@@ -41,4 +46,11 @@ $(BIN)/pip:
 $(INSTALLED): setup.cfg pyproject.toml | $(BIN)/pip
 	@echo "Installing onnx_fpga into $(VENV). With Intel's emulator, that takes about 2 GB."
 	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check --editable ".[dev]"
+	@touch "$@"
+
+# One demo needs PyTorch. Its release is pinned, since its exporter decides what that demo compiles.
+$(DOCS_INSTALLED): $(INSTALLED)
+	@echo "Installing Sphinx and PyTorch into $(VENV)."
+	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check \
+	    torch==2.13.0 --editable ".[docs]"
 	@touch "$@"

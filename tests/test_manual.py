@@ -10,8 +10,8 @@ DOCS = Path(__file__).resolve().parents[1] / "docs"
 
 
 def listed(page, pattern):
-    """What matches in the first column of the page's tables."""
-    cells = re.findall(r"^\| (.+?) \|", (DOCS / page).read_text("utf-8"), re.MULTILINE)
+    """What matches in the page's headings, and in the first column of its tables."""
+    cells = re.findall(r"^(?:\| [^|]+|#+ .+)", (DOCS / page).read_text("utf-8"), re.MULTILINE)
     return set(re.findall(pattern, " ".join(cells)))
 
 

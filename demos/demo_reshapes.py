@@ -1,0 +1,66 @@
+"""
+Reshape elimination, before and after
+=====================================
+
+A reshape moves no value, yet left in the graph it becomes a kernel of its own, and keeps its
+neighbours from fusing. This builds LeNet-5 with and without the pass that removes reshapes.
+"""
+
+# %%
+# Compile twice
+# -------------
+# ``onnx_fpga.compile`` always runs every pass. Leaving one out takes the compiler's own functions,
+# which are not part of the public API.
+
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+import onnx_fpga
+from onnx_fpga.compiler import compile_graph, graph_passes
+from onnx_fpga.frontend import import_model
+from onnx_fpga.transformations.reshape_elimination import eliminate_reshapes
+
+# A notebook has no __file__, and runs in the demo's folder.
+data = Path(globals().get("__file__", "demo_reshapes.py")).parent / "data"
+after = onnx_fpga.compile(data / "lenet5.onnx", dsps=128)
+
+board = after.report().board
+passes = [each for each in graph_passes(board) if each is not eliminate_reshapes]
+before = compile_graph(import_model(data / "lenet5.onnx"), board, dsps=128, passes=passes)
+
+for change in after.report().transformations:
+    if change.removed:
+        print(f"{change.name} removed {change.removed}")
+
+# %%
+# Check
+# -----
+# Both designs give the same answers, and one has about half the kernels.
+
+images = np.load(data / "digits.npz")["images"][:8].astype(np.float32) / 255
+answers = [design(images, runner="simulator") for design in (before, after)]
+np.testing.assert_allclose(*answers, atol=1e-5)
+
+reports = {"Before": before.report(), "After": after.report()}
+assert len(reports["After"].layers) < len(reports["Before"].layers)
+
+# %%
+# Draw
+# ----
+# Each bar is a kernel. The orange ones only move data that the other design leaves in place.
+
+figure, axes = plt.subplots(1, 2, figsize=(11, 7), sharex=True, layout="constrained")
+for axis, (title, report) in zip(axes, reports.items()):
+    names = [layer.name.removeprefix("node_") for layer in report.layers]
+    colours = ["tab:orange" if x.engine == "Reorder" else "tab:blue" for x in report.layers]
+    axis.barh(names, [layer.logic_aluts[1] for layer in report.layers], color=colours)
+    axis.set_title(f"{title}: {len(names)} kernels, up to {report.logic_aluts[1]:,} ALUTs")
+    axis.set(xlabel="Logic in ALUTs (estimate)", ylim=(len(reports["Before"].layers), -1))
+    axis.locator_params(axis="x", nbins=4)
+
+picture = Path("build/reshapes.png")
+picture.parent.mkdir(exist_ok=True)
+figure.savefig(picture)
+print(f"The two designs are drawn in {picture}")
