@@ -3,12 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from onnx_fpga.hardware.builder import KernelBuilder
 from onnx_fpga.hardware.stage import Stage
 from onnx_fpga.ir.stream import Stream
-from onnx_fpga.ir.types import Array
 
 
 @dataclass(frozen=True)
@@ -27,12 +24,6 @@ class Fork(Stage):
     @property
     def period(self) -> int:
         return self.stream.words
-
-    def read_steps(self, port: int) -> Array:
-        return np.arange(self.period)
-
-    def write_steps(self, port: int) -> Array:
-        return np.arange(self.period)
 
     def expand(self, kernel: KernelBuilder) -> None:
         word = kernel.let(kernel.word(self.stream.dtype, self.stream.lanes), "x", kernel.receive(0))

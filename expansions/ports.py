@@ -18,7 +18,7 @@ from onnx_fpga.hardware.space import tiles
 from onnx_fpga.hardware.stage import Stage
 from onnx_fpga.ir.graph import Tensor
 from onnx_fpga.ir.stream import Stream
-from onnx_fpga.ir.types import FLOAT16, Array
+from onnx_fpga.ir.types import FLOAT16
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,6 @@ class _Port(Stage):
     @property
     def period(self) -> int:
         return self.stream.words
-
-    def read_steps(self, port: int) -> Array:
-        return np.arange(self.period)
-
-    def write_steps(self, port: int) -> Array:
-        return np.arange(self.period)
 
     def _declare(self, kernel: KernelBuilder, cost: costs.Resources) -> tuple[str, str, str]:
         """The register that holds a beat, the beat's address, and the word's place in it."""

@@ -119,9 +119,6 @@ class Spill(Stage):
     def latency(self) -> int:
         return 2 * DRAM_LATENCY
 
-    def read_steps(self, port: int) -> Array:
-        return np.arange(self.period)
-
     def write_steps(self, port: int) -> Array:
         return np.arange(self.period) + self.block
 
@@ -133,7 +130,8 @@ class Spill(Stage):
 @dataclass(frozen=True, eq=False)
 class _Half(Stage):
     """The writer tells the reader of each full block, and the reader returns each free one. The
-    signals have their own channels, since a channel may be built deeper than was asked."""
+    signals have their own channels, since a channel may be built deeper than was asked. A spill is
+    timed as a whole, before it is split."""
 
     spill: Spill
 
@@ -152,11 +150,6 @@ class _Half(Stage):
     @property
     def knobs(self) -> Knobs:
         return self.spill.knobs
-
-    def read_steps(self, port: int) -> Array:
-        raise NotImplementedError("a spill is timed as a whole")
-
-    write_steps = read_steps
 
     def _signal(self, kernel: KernelBuilder, port: int) -> None:
         kernel.line(_FENCE)

@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
-
 from onnx_fpga.hardware import costs
 from onnx_fpga.hardware.builder import KernelBuilder
 from onnx_fpga.hardware.counters import cycle
@@ -66,12 +64,6 @@ class WeightReader(Stage):
     def own_depth(self) -> int:
         """Double buffering: one burst arrives while the layer uses the one before."""
         return 2 * _BURST_BEATS * self._words_per_beat
-
-    def read_steps(self, port: int) -> Array:
-        raise IndexError(port)
-
-    def write_steps(self, port: int) -> Array:
-        return np.arange(self.period)
 
     def expand(self, kernel: KernelBuilder) -> None:
         beat = self.dram.declare(kernel, costs.DRAM_LOAD)

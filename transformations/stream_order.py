@@ -71,11 +71,12 @@ class _Streams:
         return self._carrier(tensor, Layout.row_major(tensor.shape.size))
 
     def _emit(self, op: Op, inputs: Sequence[Tensor]) -> Tensor:
-        if all(tensor.value is not None for tensor in inputs):
-            node = Node.create(op, inputs, self.origin)
-            return Tensor.constant(node.evaluate([t.value for t in inputs if t.value is not None]))
-        self.nodes.append(Node.create(op, inputs, self.origin))
-        return self.nodes[-1].output
+        node = Node.create(op, inputs, self.origin)
+        values = [tensor.value for tensor in inputs if tensor.value is not None]
+        if len(values) == len(inputs):
+            return Tensor.constant(node.evaluate(values))
+        self.nodes.append(node)
+        return node.output
 
     def _first(self, tensor: Tensor) -> tuple[Layout, Tensor]:
         known = self._carriers.setdefault(tensor, {Layout.row_major(tensor.shape.size): tensor})

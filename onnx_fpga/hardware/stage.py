@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+import numpy as np
+
 from onnx_fpga.hardware.boards import Board
 from onnx_fpga.hardware.builder import KernelBuilder
 from onnx_fpga.hardware.costs import BASE_LATENCY, Resources, channel_cost
@@ -28,13 +30,13 @@ class Stage(ABC):
     @abstractmethod
     def period(self) -> int: ...
 
-    @abstractmethod
     def read_steps(self, port: int) -> Array:
-        """The steps at which the first frame's words are read."""
+        """The steps at which the first frame's words are read: by default, every one."""
+        return np.arange(self.period)
 
-    @abstractmethod
     def write_steps(self, port: int) -> Array:
-        """The steps at which the first frame's words are written."""
+        """The steps at which the first frame's words are written: by default, every one."""
+        return np.arange(self.period)
 
     @abstractmethod
     def expand(self, kernel: KernelBuilder) -> None:

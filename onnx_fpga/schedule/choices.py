@@ -39,12 +39,13 @@ class Choices:
         for name, knobs in layers.items():
             if not isinstance(knobs, Mapping):
                 raise ScheduleError(f"layer {name!r} of the schedule must map keys to values")
-        if replicas is not None and (type(replicas) is not int or not 0 < replicas <= MAX_REPLICAS):
+        if replicas is not None and replicas not in range(1, MAX_REPLICAS + 1):
             raise ScheduleError(
                 f'the schedule\'s "replicas" is {replicas!r}: use a whole number from 1 to '
                 f"{MAX_REPLICAS}"
             )
-        return Choices({name: dict(knobs) for name, knobs in layers.items()}, replicas)
+        pins = {name: dict(knobs) for name, knobs in layers.items()}
+        return Choices(pins, None if replicas is None else int(replicas))
 
 
 def describe(pipeline: Pipeline) -> dict[str, Any]:
@@ -70,8 +71,9 @@ def _load(path: Path) -> object:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         content: dict[str, Any] = {}
         for key, value in pairs:
-            if content.setdefault(key, value) != value:
+            if key in content:
                 raise ScheduleError(f"{path} gives {key!r} twice; keep one")
+            content[key] = value
         return content
 
     try:
