@@ -44,6 +44,11 @@ def test_the_reference_evaluator_stands_in_for_onnxruntime(design, monkeypatch):
     assert "reference evaluator" in design.verify(runner="simulator").reference
 
 
+def test_inputs_narrower_than_a_byte():
+    model = parse_model("g (int4[4] x) => (float[4] y) { y = DequantizeLinear(x, s) }", s=())
+    assert onnx_fpga.compile(model).verify([-8, -1, 0, 7], runner="simulator").frames == 1
+
+
 def test_a_wrong_op_is_named(wrong_tanh):
     with pytest.raises(MismatchError, match=r"is 'b', from node 'act' \(Tanh\): 18 of 18") as info:
         onnx_fpga.compile(MODEL).verify(runner="simulator")

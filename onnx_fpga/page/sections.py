@@ -66,7 +66,12 @@ def cycles(report: Report) -> Element:
         )
         for row, layer in enumerate(report.layers)
     ]
-    about = "All layers run at once, so the slowest sets the pace."
+    about = "All layers run at once, so the slowest sets the pace"
+    names = [layer.name for row, layer in enumerate(report.layers) if row in slowest]
+    if names:
+        others = f" and {len(names) - 1} more" * (len(names) > 1)
+        about += f": {names[0]}{others}, at {longest:,} cycles"
+    about += "."
     if report.limited_by == "bandwidth":
         about += " Here DRAM bandwidth holds the design back further."
     listing = table(["Layer", "Engine", "DSPs", "RAM", "Cycles", "", ""], rows)

@@ -17,7 +17,7 @@ _FATAL_ONLY = 4
 
 
 class Reference:
-    """onnxruntime where it is installed and loads the model, else onnx's reference evaluator.
+    """onnxruntime where it is installed and runs the model, else onnx's reference evaluator.
 
     `frames` are the inputs, each with a leading frame axis, and so are the answers.
     """
@@ -40,7 +40,8 @@ class Reference:
         with contextlib.suppress(Exception):  # onnxruntime's errors share no narrower base.
             import onnxruntime
 
-            onnxruntime_session(self._model)
+            # It loads some models that it cannot be fed, such as those with 4-bit inputs.
+            onnxruntime_session(self._model).run(None, self._feeds[0])
             self.name, self._open = f"onnxruntime {onnxruntime.__version__}", onnxruntime_session
 
     def answers(self, tensors: Sequence[str]) -> dict[str, Array]:
