@@ -148,6 +148,10 @@ class _Half(Stage):
         return DRAM_LATENCY
 
     @property
+    def scheduled_kind(self) -> str:
+        return self.spill.kind
+
+    @property
     def knobs(self) -> Knobs:
         return self.spill.knobs
 

@@ -1,7 +1,7 @@
 """The standard `onnx.backend` interface.
 
-`prepare` takes `compile`'s options, and `runner`. A design is compiled at the first run, for the
-shapes of its inputs and for the values of those that set a shape.
+`prepare` takes `board`, `dsps`, `cycles` and `schedule` as `compile` does, and `runner`. A design
+is compiled at the first run, for the shapes of its inputs and the values of those that set a shape.
 """
 
 from __future__ import annotations
@@ -18,9 +18,11 @@ from onnx_fpga.design import Design
 from onnx_fpga.errors import InputError, UnsupportedError
 from onnx_fpga.frontend import NeedsConstant, import_model
 from onnx_fpga.frontend.integers import byte_type
+from onnx_fpga.frontend.loading import ModelSource, load_model
 from onnx_fpga.hardware.boards import Board, find_board
 from onnx_fpga.ir.graph import Graph
 from onnx_fpga.ir.types import Array
+from onnx_fpga.schedule.choices import Choices, ScheduleSource
 
 __all__ = ["prepare", "run_model", "run_node", "supports_device"]
 
@@ -35,11 +37,11 @@ class PreparedModel(base.BackendRep):
         board: str | Board = "pac_s10",
         dsps: int | None = None,
         cycles: int | None = None,
+        schedule: ScheduleSource = None,
         runner: str | None = None,
-        **_test_options: Any,
     ) -> None:
         self._model, self._runner = model, runner
-        self._options = find_board(board), dsps, cycles
+        self._options = find_board(board), dsps, cycles, Choices.read(schedule)
         weights = {tensor.name for tensor in model.graph.initializer}
         self._names = [info.name for info in model.graph.input if info.name not in weights]
         self._design: Design | None = None
@@ -99,10 +101,12 @@ def supports_device(device: str) -> bool:
     return device.split(":")[0] in ("CPU", "FPGA")
 
 
-def prepare(model: onnx.ModelProto, device: str = "CPU", **options: Any) -> PreparedModel:
+def prepare(model: ModelSource, device: str = "CPU", **options: Any) -> PreparedModel:
     if not supports_device(device):
         raise UnsupportedError(f"unknown device {device!r}: use 'CPU' or 'FPGA'")
-    return PreparedModel(model, **options)
+    # ONNX's test runner passes its tolerances here too.
+    own = {key: value for key, value in options.items() if key not in ("rtol", "atol")}
+    return PreparedModel(load_model(model), **own)
 
 
 def run_model(

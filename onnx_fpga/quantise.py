@@ -90,7 +90,7 @@ def quantise(
     try:
         original = _prepared(proto, graph)
         quantised = _calibrated(runtime, original, frames)
-        before, after = (_answers(runtime, each, frames) for each in (original, quantised))
+        before, after = (_answers(each, frames) for each in (original, quantised))
     except Exception as error:  # onnxruntime's errors share no narrower base.
         raise ModelError(f"onnxruntime cannot quantise the model: {error}") from error
     accuracy = None if labels is None else (_accuracy(before, labels), _accuracy(after, labels))
@@ -157,11 +157,10 @@ def _calibrated(runtime: Any, model: onnx.ModelProto, frames: _Frames) -> onnx.M
         return onnx.load(quantised)
 
 
-def _answers(runtime: Any, model: onnx.ModelProto, frames: _Frames) -> dict[str, Array]:
-    options = runtime.SessionOptions()
-    # Its fused integer kernels saturate on some processors.
-    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    session = runtime.InferenceSession(model.SerializeToString(), options)
+def _answers(model: onnx.ModelProto, frames: _Frames) -> dict[str, Array]:
+    from onnx_fpga.verification.reference import onnxruntime_session  # Slow to import.
+
+    session = onnxruntime_session(model)
     results = zip(*(session.run(None, frame) for frame in frames))
     return {out.name: np.array(x, np.float64) for out, x in zip(session.get_outputs(), results)}
 

@@ -36,7 +36,9 @@ class LayerReport:
     @property
     def choices(self) -> str:
         """The parallelism, without what is at its least."""
-        shown = (f"{k}={v}" for k, v in self.parallelism.items() if v not in (0, 1, "chip"))
+        shown = (
+            f"{k}={v}" for k, v in self.parallelism.items() if v is True or v not in (0, 1, "chip")
+        )
         return " ".join(shown)
 
 

@@ -55,7 +55,11 @@ def _fold(product: Node, reader: Node) -> Node | None:
     if (scale != 1).any():
         if weights.value is None:
             return None
-        weights = Tensor.constant(weights.value.reshape(op.input_shapes[1]) * scale[:, None, :])
+        with np.errstate(all="ignore"):
+            scaled = weights.value.reshape(op.input_shapes[1]) * scale[:, None, :]
+        if not np.finfo(op.dtype).tiny <= np.abs(scaled).max() < np.inf:
+            return None
+        weights = Tensor.constant(scaled)
     bias = bias.reshape(scale.shape) * scale + shift
     inputs = (product.inputs[0], weights, *[Tensor.constant(bias)] * bool(bias.any()))
     folded = replace(op, has_bias=len(inputs) == 3)

@@ -8,11 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnx_fpga.errors import LimitError
 from onnx_fpga.hardware.pipeline import Channel, Kernel, Pipeline
 from onnx_fpga.ir.types import Array
 
 # Spare words, for the cycle that a full FIFO takes to tell its writer that it has room again.
 _SLACK = 2
+# The timetable holds two times for every word.
+MAX_WORDS = 2**27
 
 
 def size_fifos(pipeline: Pipeline) -> Pipeline:
@@ -22,6 +25,14 @@ def size_fifos(pipeline: Pipeline) -> Pipeline:
     ahead of it. The depths therefore neither deadlock nor throttle. One timetable has the kernels'
     latencies. The other has none, as on the emulator, where a kernel's pipeline stores nothing.
     """
+    words = sum(
+        c.stream.words for k in pipeline.kernels if not k.stage.own_depth for c in k.outputs
+    )
+    if words > MAX_WORDS:
+        raise LimitError(
+            f"a frame sends {words:,} words through the design's channels, and the limit is "
+            f"{MAX_WORDS:,}; use smaller shapes, or more DSPs for wider words"
+        )
     timed = _levels(pipeline, lambda kernel: kernel.stage.latency)
     untimed = _levels(pipeline, lambda kernel: 1)
     depths = {c: max(timed[c].most, untimed[c].most) + _SLACK for c in timed}

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from onnx_fpga.ir.graph import Graph, Node
 from onnx_fpga.ir.ops import MatMul, Reduce
-from onnx_fpga.ir.shape import group_axes
+from onnx_fpga.ir.shape import axis_runs, common_refinement, group_axes
 from onnx_fpga.ir.view import View
 
 # A stride of 2 in two dimensions. A sparser slice is cheaper by counters than through a buffer.
@@ -20,15 +20,27 @@ def fuse_windows(graph: Graph) -> Graph:
     """
     nodes = []
     for node in graph.nodes:
-        inputs, windows = list(node.inputs), {}
+        inputs = list(node.inputs)
+        windows: dict[int, View] = {}
         for position, tensor in enumerate(node.inputs[:2]):
             before = graph.producers.get(tensor)
             if not before or before.in_dram is not None or len(graph.readers[tensor]) > 1:
                 continue
             if isinstance(before.op, View) and _suits(before.op, node, position):
+                if windows and not _agree(windows[0], before.op, node):
+                    continue
                 inputs[position], windows[position] = before.inputs[0], before.op
         nodes.append(replace(node, inputs=tuple(inputs), windows=windows))
     return graph.rebuilt(nodes)
+
+
+def _agree(left: View, right: View, product: Node) -> bool:
+    """Whether one loop nest can follow both windows along the axes that the operands share."""
+    (batch, _, groups, depth), (*shared, _) = (
+        [view.result[run.start : run.stop] for run in axis_runs(view.result, shape)]
+        for view, shape in zip((left, right), product.op.input_shapes)
+    )
+    return None not in map(common_refinement, (batch, groups, depth), shared)
 
 
 def _suits(view: View, node: Node, position: int) -> bool:

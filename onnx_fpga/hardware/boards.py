@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from onnx_fpga.errors import ScheduleError
 
 
@@ -30,7 +32,7 @@ class Board:
                 raise ScheduleError(f"board {self.name!r}: {field} must be positive")
         if self.dsps < 0 or self.free_aluts <= 0 or self.free_ram_blocks <= 0:
             raise ScheduleError(f"board {self.name!r} leaves no room for a design")
-        if len(self.clock_mhz) != 2 or not 0 < self.clock_mhz[0] <= self.clock_mhz[1]:
+        if np.shape(self.clock_mhz) != (2,) or not 0 < self.clock_mhz[0] <= self.clock_mhz[1]:
             raise ScheduleError(f"board {self.name!r}: clock_mhz must be (lowest, highest)")
         if self.dram_port_bits < 256 or self.dram_port_bits.bit_count() != 1:
             raise ScheduleError(

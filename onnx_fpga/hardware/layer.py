@@ -18,7 +18,7 @@ from onnx_fpga.hardware.ring import Gather, Ring
 from onnx_fpga.hardware.stage import Stage
 from onnx_fpga.hardware.syntax import all_of
 from onnx_fpga.ir.graph import Tensor
-from onnx_fpga.ir.ops import Lookup, MatMul
+from onnx_fpga.ir.ops import Lookup, MatMul, Recurrent
 from onnx_fpga.ir.stream import Stream, Walk
 from onnx_fpga.ir.types import Array
 from onnx_fpga.ir.view import View
@@ -107,7 +107,7 @@ class Layer(Stage):
     def knobs(self) -> Knobs:
         loads: Knobs = {load_knob(n): lanes for n, lanes in enumerate(self.loads)}
         node = self.engine.node
-        has_weights = isinstance(node.op, MatMul | Lookup) and any(
+        has_weights = isinstance(node.op, MatMul | Lookup | Recurrent) and any(
             tensor.value is not None for tensor in node.inputs[:2]
         )
         place: Knobs = {"weights": "chip" if node.in_dram is None else "dram"}

@@ -1,7 +1,9 @@
 """The interface of a stage: one kernel of the pipeline, seen from its channels."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -47,6 +49,11 @@ class Stage(ABC):
         return type(self).__name__
 
     @property
+    def scheduled_kind(self) -> str:
+        """The kind that a schedule names, which differs for a part of a larger stage."""
+        return self.kind
+
+    @property
     def knobs(self) -> Knobs:
         return {}
 
@@ -76,7 +83,8 @@ class Stage(ABC):
         """The kernel, with FIFOs of these depths after it."""
         words = (Word(stream.dtype, stream.lanes) for stream in self.outputs)
         fifos = (channel_cost(word.bits, depth, board) for word, depth in zip(words, depths))
-        return sum(fifos, self.build("", board).resources)
+        used = sum(fifos, self.build("", board).resources)
+        return replace(used, dsps=math.ceil(used.dsps))  # Kernels cannot share a DSP.
 
     def build(self, name: str, board: Board) -> KernelBuilder:
         # Several channels on one side are independent, so the compiler could reorder their calls.

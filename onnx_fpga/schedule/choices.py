@@ -51,7 +51,7 @@ class Choices:
 def describe(pipeline: Pipeline) -> dict[str, Any]:
     """Every choice in a pipeline, in the form that `Choices.read` takes."""
     layers = {
-        kernel.name: {"engine": kernel.stage.kind, **kernel.stage.knobs}
+        kernel.name: {"engine": kernel.stage.scheduled_kind, **kernel.stage.knobs}
         for kernel in pipeline.kernels
         if kernel.role
     }

@@ -15,7 +15,7 @@ from onnx_fpga.hardware.boards import Board
 from onnx_fpga.hardware.engine import Engine, Knobs
 from onnx_fpga.hardware.layer import Feed, Layer, feeds_of, load_knob
 from onnx_fpga.ir.graph import Node
-from onnx_fpga.ir.ops import Lookup, MatMul
+from onnx_fpga.ir.ops import Lookup, MatMul, Recurrent
 from onnx_fpga.schedule.choices import require_known
 from onnx_fpga.schedule.units import MAX_PERIOD, Option, Unit
 
@@ -79,7 +79,7 @@ class LayerUnit(Unit):
     def placements(self, least_streamed: float) -> list[Node]:
         """The node with its weights on chip and, if it has that many, in DRAM."""
         node, op = self._node, self._node.op
-        is_product = isinstance(op, MatMul) and op.batch == 1
+        is_product = isinstance(op, MatMul | Recurrent)
         position = 1 if is_product else 0 if isinstance(op, Lookup) else None
         if position is None or node.inputs[position].value is None:
             return [node]

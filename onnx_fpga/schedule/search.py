@@ -60,7 +60,13 @@ def schedule_graph(
         attempts.append((load, replace(pipeline, limit=design.limit)))
         if load <= 1 or not search.leave_room(design, used, pipeline.dram_bytes):
             break
-    return min(attempts, key=lambda attempt: max(attempt[0], 1))[1]
+    _, pipeline = min(attempts, key=lambda attempt: max(attempt[0], 1))
+    if cycles and (traffic := pipeline.dram_bytes / board.dram_bytes_per_cycle) > cycles:
+        raise ScheduleError(
+            f"cycles={cycles} is out of reach on {board.name}: with what spills to DRAM, its "
+            f"bandwidth allows no fewer than {math.ceil(traffic)} cycles a frame"
+        )
+    return pipeline
 
 
 @dataclass(frozen=True)
@@ -196,7 +202,8 @@ class _Search:
         )
         if (plan := self._planner.plan(period, prices, self._streams)) is None:
             return None
-        return _Design(plan, replicas, max(plan.period / replicas, plan.dram_bytes / bandwidth))
+        traffic = (plan.dram_bytes + self._spilled_bytes) / bandwidth
+        return _Design(plan, replicas, max(plan.period / replicas, traffic))
 
     def _slowest(self) -> _Design:
         design = self._design(MAX_PERIOD, self._pinned_replicas or 1)
@@ -232,7 +239,7 @@ class _Search:
             period = min(math.isqrt(low * high), high - 1)
             design, shortages = self._attempt(period, replicas)
             if design and not shortages:
-                best, high = design, math.ceil(design.cycles * replicas)
+                best, high = design, min(period, math.ceil(design.cycles * replicas))
             else:
                 low, limit = period + 1, " and ".join(sorted(shortages))
         return replace(best, limit=limit)

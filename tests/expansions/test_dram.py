@@ -64,6 +64,8 @@ def test_a_transpose_spills(runner):
     design = build(model, runner, board=tiny(200))
     assert {"SpillWriter", "SpillReader"} <= set(engines(design))
     assert design.report().fits
+    again = onnx_fpga.compile(model, board=tiny(200), schedule=design.schedule)
+    assert again.schedule == design.schedule
     if runner == "simulator":
         assert_keeps_its_estimate(design)
 
@@ -93,3 +95,21 @@ def test_a_model_that_cannot_fit_says_what_is_short_and_still_runs():
         design = build(CONVOLUTION, board=tiny(20))
     assert not design.report().fits
     assert any("most RAM blocks" in note for note in design.report().notes)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        parse_model("g (float[3, 4, 7] x) => (y) { [layer] y = MatMul(x, w) }", w=(3, 7, 5)),
+        parse_model(
+            "g (float[3, 2, 4] x) => (y) { [layer] y = GRU<hidden_size = 5>(x, w, r) }",
+            w=(1, 15, 4), r=(1, 15, 5),
+        ),
+    ],
+)  # fmt: skip
+def test_batched_and_recurrent_weights_stream(model):
+    layers = onnx_fpga.compile(model).schedule["layers"]
+    pins = {name: {"weights": "dram"} for name, knobs in layers.items() if "weights" in knobs}
+    design = build(model, schedule={"layers": pins})
+    assert engines(design).count("WeightReader") == len(pins) > 0
+    assert_keeps_its_estimate(design)

@@ -117,3 +117,16 @@ def test_an_expansion_checks_shapes_before_any_code():
     node = Node(op, inputs, Tensor(FLOAT32, op.shape), Origin("dense", "MatMul"))
     with pytest.raises(InvalidShapeError, match=r"'dense'.*\[4, 5\]"):
         next(engines_for(node))
+
+
+def test_operands_that_split_the_summed_axis_differently():
+    model = parse_model(
+        """g (float[2, 7, 3] a, float[3, 5, 2] b) => (y) {
+            at = Transpose<perm = [1, 0, 2]>(a)
+            bt = Transpose<perm = [0, 2, 1]>(b)
+            left = Reshape(at, s)
+            right = Reshape(bt, t)
+            y = MatMul(left, right) }""",
+        s=I64([7, 6]), t=I64([6, 5]),
+    )  # fmt: skip
+    assert "Reorder" in engines(build(model))

@@ -117,3 +117,20 @@ def test_a_faulty_schedule_is_named(tmp_path, text, message):
     (path := tmp_path / "schedule.json").write_text(text)
     with pytest.raises(ScheduleError, match=message):
         compiled(schedule=path)
+
+
+def test_the_search_ends_when_replicas_do_not_divide_the_period():
+    model = parse_model("g (float[1, 89] x) => (y) { y = MatMul(x, w) }", w=(89, 10))
+    assert onnx_fpga.compile(model, dsps=512, schedule={"replicas": 11}).report().dsps <= 512
+
+
+def test_halves_of_a_dsp_count_as_whole_ones():
+    model = parse_model("g (int32[8] a, int32[8] b) => (y, z) { y = Mul(a, b) z = Mul(a, a) }")
+    with pytest.raises(ScheduleError, match="needs 4 DSPs"):
+        onnx_fpga.compile(model, dsps=3)
+
+
+def test_spills_count_against_the_cycles_asked_for():
+    model = parse_model("g (float[1, 65536] x) => (y) { y = Softmax(x) }")
+    with pytest.raises(ScheduleError, match="bandwidth"):
+        onnx_fpga.compile(model, board=Board("small", 100_000, 200, 250, 3.0), cycles=70_000)

@@ -8,7 +8,7 @@ from designs import assert_keeps_its_estimate, build, engines, needs_emulator, r
 from models import assert_close, parse_model
 
 from onnx_fpga.compiler import graph_passes
-from onnx_fpga.errors import DeadlockError
+from onnx_fpga.errors import DeadlockError, LimitError
 from onnx_fpga.frontend import import_model
 from onnx_fpga.hardware.boards import BOARDS
 from onnx_fpga.runtime.counting import count_cycles
@@ -103,3 +103,8 @@ def test_true_depths_on_the_emulator(skip_design):
     channel = longest_fifo(program)
     with pytest.raises(DeadlockError, match=re.escape(f"{channel.name}: full")):
         Emulator(with_depth(program, channel, channel.depth // 3), true_depths=True).run(feeds)
+
+
+def test_a_frame_too_long_to_time_is_refused():
+    with pytest.raises(LimitError, match="words through the design's channels"):
+        build(parse_model("g (float[1000000007] x) => (y) { y = Relu(x) }"))
