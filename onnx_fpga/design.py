@@ -143,6 +143,10 @@ class Design:
     def save_report(self, path: str | os.PathLike[str], count: bool = True) -> None:
         """Writes the report as one self-contained HTML page. `count` adds what `simulate` counts,
         which takes minutes for a large network."""
+        if Path(path).suffix.lower() not in (".html", ".htm") or not Path(path).parent.is_dir():
+            raise FolderError(
+                f"cannot write the page to {path}: name an .html file in a folder that exists"
+            )
         page = report_page(self._report, self._program, self.simulate() if count else None)
         with writing_to(Path(path)):
             Path(path).write_text(page, "utf-8")

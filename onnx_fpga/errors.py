@@ -55,3 +55,8 @@ class MismatchError(Error):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+
+def missing_extra(need: str, extra: str) -> UnsupportedError:
+    """The error for an optional package that is not installed."""
+    return UnsupportedError(f"{need}; run `pip install 'onnx_fpga[{extra}]'`")

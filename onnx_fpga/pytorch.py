@@ -9,7 +9,7 @@ import onnx
 
 from onnx_fpga.compiler import compile
 from onnx_fpga.design import Design
-from onnx_fpga.errors import InputError, ModelError, UnsupportedError
+from onnx_fpga.errors import InputError, ModelError, missing_extra
 from onnx_fpga.hardware.boards import Board
 from onnx_fpga.schedule.choices import ScheduleSource
 
@@ -54,9 +54,7 @@ def _torch() -> Any:
         import onnxscript  # noqa: F401  The exporter needs it, and torch does not install it.
         import torch
     except ImportError as error:
-        raise UnsupportedError(
-            f"from_torch needs torch and onnxscript ({error}); run `pip install 'onnx_fpga[torch]'`"
-        ) from None
+        raise missing_extra(f"from_torch needs torch and onnxscript ({error})", "torch") from None
     return torch
 
 

@@ -17,7 +17,7 @@ from onnx import helper, version_converter
 
 from onnx_fpga.compiler import compile, compile_graph
 from onnx_fpga.design import Design
-from onnx_fpga.errors import InputError, ModelError, ScheduleError, UnsupportedError
+from onnx_fpga.errors import InputError, ModelError, ScheduleError, missing_extra
 from onnx_fpga.frontend import ModelSource, import_model
 from onnx_fpga.frontend.loading import load_model
 from onnx_fpga.frontend.lowering import opset_versions
@@ -50,6 +50,9 @@ class Quantisation:
     float_report: Report | None
     errors: dict[str, float]
     accuracy: tuple[float, float] | None
+
+    def __repr__(self) -> str:
+        return str(self)
 
     def __str__(self) -> str:
         figures: dict[str, Any] = {
@@ -105,9 +108,7 @@ def _onnxruntime() -> Any:
     try:
         import onnxruntime.quantization
     except ImportError as error:
-        raise UnsupportedError(
-            f"quantise needs onnxruntime ({error}); run `pip install onnx_fpga[quantise]`"
-        ) from None
+        raise missing_extra(f"quantise needs onnxruntime ({error})", "quantise") from None
     return onnxruntime
 
 
@@ -167,6 +168,10 @@ def _answers(model: onnx.ModelProto, frames: _Frames) -> dict[str, Array]:
 
 def _accuracy(answers: Mapping[str, Array], labels: ArrayLike) -> float:
     chosen, wanted = next(iter(answers.values())).argmax(axis=-1).ravel(), np.ravel(labels)
+    if wanted.dtype.kind not in "biuf":
+        raise InputError(
+            "labels must be class numbers: positions along the first output's last axis"
+        )
     if chosen.size != wanted.size:
         raise InputError(f"there are {wanted.size} labels for {chosen.size} samples")
     return float(np.mean(chosen == wanted))

@@ -1,6 +1,7 @@
 """The `onnx-fpga` command. Each command is a module with `add_arguments` and `run`."""
 
 import argparse
+import io
 import os
 import sys
 import warnings
@@ -17,6 +18,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     arguments = sys.argv[1:] if arguments is None else arguments
     # Only a command's own parser can take files that follow its options.
     command = _parser().parse_known_args(arguments)[0].parser
+    if arguments[0].startswith("-"):
+        command.error("put options after the command")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A model's names may be in any script.
     options = command.parse_intermixed_args(arguments[1:])
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning

@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 
@@ -19,6 +20,9 @@ def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Arr
     unnamed = []
     for argument in arguments:
         name = max((n for n in names if argument.startswith(f"{n}=")), key=len, default=None)
+        if name is None and "=" in argument and not os.path.exists(argument):
+            wanted = argument.partition("=")[0]
+            raise InputError(f"there is no input {wanted!r}. The design takes {list(names)}")
         content = _read(argument if name is None else argument[len(name) + 1 :])
         if isinstance(content, dict) and name is not None:
             raise InputError(f"{argument} names one input, so it needs an .npy file")
@@ -41,7 +45,15 @@ def _read(path: str) -> Array | dict[str, Array]:
             return content if isinstance(content, np.ndarray) else dict(content)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
+    except (
+        ValueError,
+        EOFError,
+        MemoryError,
+        SyntaxError,
+        TokenError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ):
         raise InputError(
             f"{path} is cut short, or is not an .npy or .npz file of numbers; write it with "
             "numpy.save or numpy.savez"

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from onnx_fpga.cli import options
-from onnx_fpga.errors import Error
+from onnx_fpga.errors import Error, missing_extra
 from onnx_fpga.sweeps.explore import explore
 from onnx_fpga.synthesis.aoc import require_aoc
 
@@ -57,7 +57,7 @@ def _executor(address: str | None) -> Iterator[Executor | None]:
     try:
         from distributed import Client
     except ImportError:
-        raise Error("--dask needs Dask: pip install 'onnx_fpga[dask]'") from None
+        raise missing_extra("--dask needs Dask", "dask") from None
     try:
         client = Client(address)
     except (OSError, ValueError) as error:

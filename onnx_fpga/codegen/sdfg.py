@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
@@ -123,9 +124,10 @@ def _connect(
 
 def generate_kernels(instances: Sequence[Instance]) -> str:
     """DaCe's OpenCL for some of the kernels. The user's own DaCe settings are left alone."""
-    settings = {("compiler", "fpga", "vendor"): "intel_fpga", ("progress",): False}
-    with dace.config.temporary_config():
-        for key, value in settings.items():
-            dace.Config.set(*key, value=value)
+    with dace.config.temporary_config(), tempfile.TemporaryDirectory() as scratch:
+        dace.Config.set("compiler", "fpga", "vendor", value="intel_fpga")
+        dace.Config.set("progress", value=False)
+        # DaCe writes source maps, by default into the current folder.
+        dace.Config.set("default_build_folder", value=scratch)
         files = dace.codegen.codegen.generate_code(build_sdfg(instances), validate=False)
     return "\n".join(file.clean_code for file in files if file.language == "cl")

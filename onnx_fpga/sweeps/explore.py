@@ -42,7 +42,15 @@ def explore(
     """
     content = load_model(model).SerializeToString()
     recipe = f"{metadata.version('onnx_fpga')} {checksum(content)}".encode()
-    points = list(dict.fromkeys(map(json_bytes, _points(boards, dsps, cycles, seeds, shapes))))
+    try:
+        points = list(dict.fromkeys(map(json_bytes, _points(boards, dsps, cycles, seeds, shapes))))
+    except (TypeError, AttributeError):
+        raise ScheduleError(
+            "a sweep's dsps, cycles and seeds are lists of whole numbers, and its shapes map input "
+            "names to such lists"
+        ) from None
+    if not points:
+        raise ScheduleError("a sweep needs at least one board")
     root = _claim(Path(folder))
     places = {root / checksum(recipe + point)[:16]: point for point in points}
     results = {place: _recall(place) for place in places}

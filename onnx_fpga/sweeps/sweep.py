@@ -8,7 +8,7 @@ import os
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 
-from onnx_fpga.errors import Error
+from onnx_fpga.errors import Error, missing_extra
 from onnx_fpga.saving.folder import writing_to
 from onnx_fpga.sweeps.point import Result
 from onnx_fpga.tables import format_table, printable
@@ -38,8 +38,10 @@ class Sweep:
         try:
             from matplotlib.figure import Figure
         except ImportError:
-            raise Error("the plot needs matplotlib: pip install 'onnx_fpga[plot]'") from None
+            raise missing_extra("the plot needs matplotlib", "plot") from None
         figure, front = Figure(figsize=(7, 4.5), layout="constrained"), self.front
+        if Path(path).suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+            raise Error(f"cannot draw {path}: name a picture, such as a .png, .svg or .pdf file")
         axes = figure.add_subplot(xlabel="DSPs", ylabel="Frames per second (estimate)")
         for board in dict.fromkeys(result.board for result in front):
             own = {(r.dsps, r.frames_per_second): r for r in self.results if r.board == board}

@@ -114,3 +114,19 @@ def test_doctor(cli, no_aoc):
     assert status == 0
     assert "ok       Simulator" in output and "missing  aoc" in output
     assert ("ok       Intel's emulator" in output) == HAS_EMULATOR
+
+
+def test_slips_lose_nothing_and_leave_nothing(cli, tmp_path):
+    onnx.save(dense_model(), "m.onnx")
+    np.save("x.npy", np.zeros(3))
+    (tmp_path / "x.npy").write_bytes((tmp_path / "x.npy").read_bytes().replace(b"}", b" "))
+    for line, message in {
+        "report m.onnx --no-count --html m.onnx": "name an .html file",
+        "run m.onnx x.npy": "is not an .npy",
+        "run m.onnx typo=x.npy": "there is no input 'typo'",
+    }.items():
+        status, _, errors = cli(line)
+        assert status == 1
+        assert message in errors
+    assert cli("compile m.onnx -o out")[0] == 0
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.onnx", "out", "x.npy"]
