@@ -32,3 +32,8 @@ def test_results_do_not_depend_on_the_schedule(seed):
     assert schedule["layers"].items() <= design.schedule["layers"].items()
     assert_sound(design, model)
     assert_keeps_its_estimate(design)
+
+
+def test_the_count_waits_until_a_fast_branch_has_filled():
+    model = RandomGraph(10_084).model
+    assert_keeps_its_estimate(onnx_fpga.compile(model, schedule=random_schedule(model, 84)))

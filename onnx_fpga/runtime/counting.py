@@ -82,7 +82,7 @@ def count_cycles(program: Program) -> Simulation:
 
     _, first, _ = run(1)
     period = max(kernel.period for kernel in program.kernels)
-    filling = math.ceil(first.max() / period) + 1
+    filling = math.ceil(max(first.max() / period, _frames_held(program))) + 1
     frames = max(filling, math.ceil(_MEASURED_CYCLES / period))
     busy_before, done_before, _ = run(filling)
     busy, done, peaks = run(filling + frames)
@@ -99,6 +99,18 @@ def count_cycles(program: Program) -> Simulation:
         ),
         tuple(FifoCount(c.name, c.depth, int(peak)) for c, peak in zip(program.channels, peaks)),
     )
+
+
+def _frames_held(program: Program) -> float:
+    """The most frames that the kernels along one path keep in their buffers. A fast branch holds
+    them for longer than its latency suggests, since its input comes at the bottleneck's pace."""
+    arriving = [0.0] * len(program.kernels)
+    for channel in program.channels:
+        if channel.writer < channel.reader:
+            writer = program.kernels[channel.writer]
+            held = arriving[channel.writer] + writer.tail / writer.period
+            arriving[channel.reader] = max(arriving[channel.reader], held)
+    return max(arriving)
 
 
 def _dram_pacing(program: Program) -> list[float]:
