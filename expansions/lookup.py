@@ -8,21 +8,20 @@ from dataclasses import dataclass
 from onnx_fpga.hardware.builder import KernelBuilder
 from onnx_fpga.hardware.costs import SAFE_DISTANCE
 from onnx_fpga.hardware.counters import Nest, cycle
-from onnx_fpga.hardware.engine import Engine, Knobs, Ports
+from onnx_fpga.hardware.engine import Engine, Ports
 from onnx_fpga.hardware.space import tiles
 from onnx_fpga.hardware.syntax import linear
-from onnx_fpga.hardware.table import Phase, row_address
+from onnx_fpga.hardware.table import Phase, TableEngine, row_address
 from onnx_fpga.ir import ops
 from onnx_fpga.ir.graph import Node
 from onnx_fpga.ir.stream import Walk
 
 
 @dataclass(frozen=True, eq=False)
-class Lookup(Engine):
+class Lookup(TableEngine):
     """A constant table is a ROM. A run-time table is loaded into RAM first, batch by batch."""
 
     op: ops.Lookup
-    lanes: int
 
     @classmethod
     def candidates(cls, node: Node) -> Iterator[Engine]:
@@ -44,18 +43,6 @@ class Lookup(Engine):
     @property
     def _period(self) -> int:
         return self._reading.end + (SAFE_DISTANCE if self._loading else 0)
-
-    @property
-    def knobs(self) -> Knobs:
-        return {"lanes": self.lanes}
-
-    @property
-    def width(self) -> int:
-        return self.lanes
-
-    @property
-    def iterations(self) -> int:
-        return self.op.table[0] * self._period
 
     @property
     def inputs(self) -> Sequence[Walk | None]:

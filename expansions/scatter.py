@@ -10,21 +10,20 @@ from onnx_fpga.hardware.arithmetic import operate, round_to
 from onnx_fpga.hardware.builder import KernelBuilder
 from onnx_fpga.hardware.costs import SAFE_DISTANCE
 from onnx_fpga.hardware.counters import cycle
-from onnx_fpga.hardware.engine import Engine, Knobs, Ports
+from onnx_fpga.hardware.engine import Engine, Ports
 from onnx_fpga.hardware.space import tiles
-from onnx_fpga.hardware.table import Phase, row_address
+from onnx_fpga.hardware.table import Phase, TableEngine, row_address
 from onnx_fpga.ir import ops
 from onnx_fpga.ir.graph import Node
 from onnx_fpga.ir.stream import Walk
 
 
 @dataclass(frozen=True, eq=False)
-class Scatter(Engine):
+class Scatter(TableEngine):
     """Loads the table, updates it, then sends it on. Two updates may name the same row, so they
     are kept apart. The three phases share one load and one store."""
 
     op: ops.Scatter
-    lanes: int
 
     @classmethod
     def candidates(cls, node: Node) -> Iterator[Engine]:
@@ -42,18 +41,6 @@ class Scatter(Engine):
     @property
     def _period(self) -> int:
         return self._phases[2].end + SAFE_DISTANCE
-
-    @property
-    def knobs(self) -> Knobs:
-        return {"lanes": self.lanes}
-
-    @property
-    def width(self) -> int:
-        return self.lanes
-
-    @property
-    def iterations(self) -> int:
-        return self.op.table[0] * self._period
 
     @property
     def inputs(self) -> Sequence[Walk]:

@@ -1,12 +1,16 @@
 """What the engines that index a table at run time share."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
 from onnx_fpga.hardware.builder import KernelBuilder
 from onnx_fpga.hardware.costs import Resources
+from onnx_fpga.hardware.engine import Engine, Knobs
 from onnx_fpga.hardware.space import Space
 from onnx_fpga.hardware.syntax import linear
+from onnx_fpga.ir.ops import Lookup, Scatter
 from onnx_fpga.ir.stream import Walk
 
 
@@ -17,6 +21,31 @@ def row_address(kernel: KernelBuilder, index: str, entries: int, folds: int, fol
     row = kernel.let("int", "row", f"{wanted} < 0 ? 0 : {wanted} > {last} ? {last} : {wanted}")
     kernel.charge(Resources(aluts=128 + 32 * folds.bit_count()))
     return linear((folds, row), (1, fold))
+
+
+@dataclass(frozen=True, eq=False)
+class TableEngine(Engine):
+    """Takes a batch of tables one by one, `lanes` elements of a row at a time."""
+
+    op: Lookup | Scatter
+    lanes: int
+
+    @property
+    @abstractmethod
+    def _period(self) -> int:
+        """The iterations for one table."""
+
+    @property
+    def knobs(self) -> Knobs:
+        return {"lanes": self.lanes}
+
+    @property
+    def width(self) -> int:
+        return self.lanes
+
+    @property
+    def iterations(self) -> int:
+        return self.op.table[0] * self._period
 
 
 class Phase:
