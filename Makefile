@@ -2,12 +2,13 @@
 # VENV=path puts it elsewhere, and PYTHON=path picks the interpreter that creates it.
 
 VENV ?= .venv
-PYTHON ?= python3.12 python3.11 python3 python $(wildcard $(HOME)/.pyenv/versions/3.1[12]*/bin/python)
+PYTHON ?= python3 python3.14 python3.13 python3.12 python3.11 python \
+    $(wildcard $(HOME)/.pyenv/versions/3.1[1-4]*/bin/python)
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.onnx_fpga_installed
 DOCS_INSTALLED := $(VENV)/.onnx_fpga_docs_installed
 # Candidates are run, not just looked up: a pyenv shim can exist and still fail.
-IS_SUITABLE := import ensurepip, sys; sys.exit(sys.version_info[:2] not in ((3, 11), (3, 12)))
+IS_SUITABLE := import ensurepip, sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 14))
 
 .PHONY: demo test lint docs install python
 
@@ -34,8 +35,8 @@ python:
 	@for candidate in $(PYTHON); do \
 	    "$$candidate" -c '$(IS_SUITABLE)' 2>/dev/null && echo "$$candidate" && exit; \
 	done; \
-	echo "onnx_fpga needs Python 3.11 or 3.12, with its venv module (Debian: python3-venv)." >&2; \
-	echo "Install one, or name it: make demo PYTHON=/path/to/python3.12" >&2; \
+	echo "onnx_fpga needs Python 3.11 to 3.14, with its venv module (Debian: python3-venv)." >&2; \
+	echo "Install one, or name it: make demo PYTHON=/path/to/python3.13" >&2; \
 	exit 1
 
 # pip is the last thing that venv writes, so an interrupted set-up starts again.

@@ -21,7 +21,7 @@ import onnx
 from onnx import numpy_helper
 
 import onnx_fpga
-from onnx_fpga.tables import format_table
+from onnx_fpga.reporting.tables import format_table
 
 # name: runner, DSP budget
 MODELS = {

@@ -74,7 +74,7 @@ def contest(name, path):
 
 
 def main(peer_python, model=DATA / "lenet5.onnx"):
-    from onnx_fpga.tables import format_table
+    from onnx_fpga.reporting.tables import format_table
 
     results = {}
     for name in FRAMES:

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 import onnx_fpga
-from onnx_fpga.tables import format_table
+from onnx_fpga.reporting.tables import format_table
 
 LENGTH, MAX_GROWTH = 30, 15
 

@@ -16,7 +16,7 @@ import numpy as np
 
 import onnx_fpga
 from onnx_fpga.check import check_source
-from onnx_fpga.tables import format_table
+from onnx_fpga.reporting.tables import format_table
 
 # Case, board, DSP budget, and the most cycles per frame that it may take.
 TARGETS = [

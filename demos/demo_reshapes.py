@@ -9,8 +9,7 @@ neighbours from fusing. This builds LeNet-5 with and without the pass that remov
 # %%
 # Compile twice
 # -------------
-# ``onnx_fpga.compile`` always runs every pass. Leaving one out takes the compiler's own functions,
-# which are not part of the public API.
+# ``passes`` takes the compiler's list of graph passes, and gives those to run.
 
 from pathlib import Path
 
@@ -18,17 +17,15 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 import onnx_fpga
-from onnx_fpga.compiler import compile_graph, graph_passes
-from onnx_fpga.frontend import import_model
-from onnx_fpga.transformations.reshape_elimination import eliminate_reshapes
 
 # A notebook has no __file__, and runs in the demo's folder.
 data = Path(globals().get("__file__", "demo_reshapes.py")).parent / "data"
 after = onnx_fpga.compile(data / "lenet5.onnx", dsps=128)
-
-board = after.report().board
-passes = [each for each in graph_passes(board) if each is not eliminate_reshapes]
-before = compile_graph(import_model(data / "lenet5.onnx"), board, dsps=128, passes=passes)
+before = onnx_fpga.compile(
+    data / "lenet5.onnx",
+    dsps=128,
+    passes=lambda standard: [each for each in standard if each.__name__ != "eliminate_reshapes"],
+)
 
 for change in after.report().transformations:
     if change.removed:
@@ -53,7 +50,7 @@ assert len(reports["After"].layers) < len(reports["Before"].layers)
 
 figure, axes = plt.subplots(1, 2, figsize=(11, 7), sharex=True, layout="constrained")
 for axis, (title, report) in zip(axes, reports.items()):
-    names = [layer.name.removeprefix("node_") for layer in report.layers]
+    names = [layer.label.removeprefix("node_") for layer in report.layers]
     colours = ["tab:orange" if x.engine == "Reorder" else "tab:blue" for x in report.layers]
     axis.barh(names, [layer.logic_aluts[1] for layer in report.layers], color=colours)
     axis.set_title(f"{title}: {len(names)} kernels, up to {report.logic_aluts[1]:,} ALUTs")

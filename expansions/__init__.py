@@ -7,6 +7,7 @@ from onnx_fpga.expansions.embedding import Embedding
 from onnx_fpga.expansions.lookup import Lookup
 from onnx_fpga.expansions.map import Map
 from onnx_fpga.expansions.matvec import MatVec
+from onnx_fpga.expansions.node_engine import NodeEngine
 from onnx_fpga.expansions.recurrent import Recurrent
 from onnx_fpga.expansions.reduce import Reduce
 from onnx_fpga.expansions.reorder import Reorder
@@ -14,17 +15,17 @@ from onnx_fpga.expansions.route import Route
 from onnx_fpga.expansions.scan import Scan
 from onnx_fpga.expansions.scatter import Scatter
 from onnx_fpga.expansions.systolic import Systolic
-from onnx_fpga.hardware.engine import Engine
+from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir.graph import Node
 
-ENGINES: tuple[type[Engine], ...] = (
+ENGINES: tuple[type[NodeEngine], ...] = (
     Map, Reduce, Scan, MatVec, Systolic, Recurrent,
     Route, Reorder, Concat, Lookup, Embedding, Scatter,
 )  # fmt: skip
 
 
-def engines_for(node: Node) -> Iterator[Engine]:
+def engines_for(target: Target, node: Node) -> Iterator[NodeEngine]:
     """Every way to build a node, once its shapes and types are checked."""
     node.verify()
     for engine in ENGINES:
-        yield from engine.candidates(node)
+        yield from engine.candidates(target, node)

@@ -5,17 +5,21 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
-from onnx_fpga.hardware.builder import KernelBuilder
-from onnx_fpga.hardware.counters import cycle
-from onnx_fpga.hardware.engine import Engine, Ports
-from onnx_fpga.hardware.space import MAX_LANES, Space
-from onnx_fpga.hardware.tiled import TiledEngine
+from onnx_fpga.expansions.feeding import Ports
+from onnx_fpga.expansions.node_engine import NodeEngine, TiledEngine
+from onnx_fpga.hardware.blocks.feeds import element_type
+from onnx_fpga.hardware.blocks.space import MAX_LANES, Space
+from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir import ops
 from onnx_fpga.ir.graph import Node
 from onnx_fpga.ir.shape import divisors
 from onnx_fpga.ir.stream import Walk
+from onnx_fpga.kernel.builder import KernelBuilder
+from onnx_fpga.kernel.control import within
+from onnx_fpga.kernel.state import hold
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,34 +29,30 @@ class Concat(TiledEngine):
     runs: tuple[int, ...]
 
     @classmethod
-    def candidates(cls, node: Node) -> Iterator[Engine]:
+    def candidates(cls, target: Target, node: Node) -> Iterator[NodeEngine]:
         if isinstance(op := node.op, ops.Concat):
             sizes = [width * op.inner for width in op.widths]
             for lanes in divisors(math.gcd(*sizes)):
                 if lanes <= MAX_LANES:
                     space = Space((op.outer, sum(sizes)), (1, lanes))
-                    yield cls(node, space, tuple(size // lanes for size in sizes))
+                    yield cls(target, node, space, tuple(size // lanes for size in sizes))
 
     @property
     def _starts(self) -> list[int]:
         return list(accumulate(self.runs[:-1], initial=0))
 
-    @property
-    def inputs(self) -> Sequence[Walk]:
+    @cached_property
+    def walks(self) -> Sequence[Walk]:
         rows, row_words = self.space.counts
         return [
             Space((rows, run * self.width), self.space.tile, idle=row_words - run).walk().at(start)
             for run, start in zip(self.runs, self._starts)
         ]
 
-    @property
-    def output(self) -> Walk:
-        return self.space.walk()
-
-    def expand(self, kernel: KernelBuilder, ports: Ports) -> None:
-        column = cycle(kernel, "column", sum(self.runs))
-        result = kernel.variable(kernel.word(self.node.output.dtype, self.width), "y", "{{0}}")
-        for read, run, start in zip(ports.reads, self.runs, self._starts):
-            with kernel.when(f"{column} >= {start} && {column} < {start + run}"):
-                kernel.line(f"{result} = {read()};")
-        ports.write(result)
+    def compute(self, kernel: KernelBuilder, ports: Ports) -> None:
+        column, puts = kernel.cycle("column", sum(self.runs)), []
+        kind = element_type(self.node.output)
+        for position, (run, start) in enumerate(zip(self.runs, self._starts)):
+            with kernel.when(within(column, start, start + run)):
+                puts.append(kernel.put(ports.read(position).to(kind)))
+        ports.write(hold("joined", *puts))

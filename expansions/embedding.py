@@ -6,21 +6,20 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnx_fpga.hardware import costs
-from onnx_fpga.hardware.builder import KernelBuilder
-from onnx_fpga.hardware.counters import Nest
-from onnx_fpga.hardware.dram import DRAM_LATENCY, DramAccess, Region, as_beats, beat_for, take_word
-from onnx_fpga.hardware.engine import Engine, Ports
-from onnx_fpga.hardware.space import Space
-from onnx_fpga.hardware.syntax import linear
-from onnx_fpga.hardware.table import row_address
-from onnx_fpga.hardware.tiled import TiledEngine
+from onnx_fpga.expansions.feeding import Ports
+from onnx_fpga.expansions.node_engine import NodeEngine, TiledEngine
+from onnx_fpga.expansions.table_engine import nearest_row
+from onnx_fpga.hardware.blocks.dram import DramAccess, Region, as_beats, beat_for, load_word
+from onnx_fpga.hardware.blocks.feeds import element_type
+from onnx_fpga.hardware.blocks.space import Space
+from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir import ops
 from onnx_fpga.ir.graph import Node
 from onnx_fpga.ir.shape import ceil_div
 from onnx_fpga.ir.stream import Walk
-
-_BEAT_BITS = 512
+from onnx_fpga.kernel.builder import KernelBuilder
+from onnx_fpga.kernel.scalars import linear
+from onnx_fpga.kernel.types import WordType
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,18 +29,18 @@ class Embedding(TiledEngine):
     op: ops.Lookup
 
     @classmethod
-    def candidates(cls, node: Node) -> Iterator[Engine]:
+    def candidates(cls, target: Target, node: Node) -> Iterator[NodeEngine]:
         if isinstance(op := node.op, ops.Lookup) and node.in_dram is not None:
-            beat = beat_for(node.output.dtype, 1, _BEAT_BITS)
+            beat = beat_for(node.output.dtype, 1, target.board.dram_port_bits)
             for lanes in (1 << n for n in range(beat.lanes.bit_length())):
                 if op.table[2] % lanes == 0:
-                    yield cls(node, Space(op.shape, (1, 1, lanes)), op)
+                    yield cls(target, node, Space(op.shape, (1, 1, lanes)), op)
 
     @cached_property
     def dram(self) -> DramAccess:
         (batch, entries, width), table = self.op.table, self.node.inputs[0].value
         assert table is not None
-        beat = beat_for(table.dtype, 1, _BEAT_BITS)
+        beat = beat_for(table.dtype, 1, self.target.board.dram_port_bits)
         row_beats = ceil_div(width, beat.lanes)
         region = Region(
             batch * entries * row_beats,
@@ -49,27 +48,17 @@ class Embedding(TiledEngine):
         )
         return DramAccess(beat, beat.lanes, batch * self.op.count * row_beats, region)
 
-    @property
-    def inputs(self) -> Sequence[Walk | None]:
+    @cached_property
+    def walks(self) -> Sequence[Walk | None]:
         return [None, self.space.walk([0, 1])]
 
-    @property
-    def output(self) -> Walk:
-        return self.space.walk()
-
-    @property
-    def latency(self) -> int:
-        return DRAM_LATENCY
-
-    def expand(self, kernel: KernelBuilder, ports: Ports) -> None:
-        (_, entries, width), beat = self.op.table, self.dram.declare(kernel, costs.DRAM_LOAD)
+    def compute(self, kernel: KernelBuilder, ports: Ports) -> None:
+        _, entries, width = self.op.table
         row_beats, parts = ceil_div(width, self.dram.payload), self.dram.payload // self.width
-        nest = Nest(kernel, "fold", self.space.counts)
-        base, fold = nest.track("base", [entries * row_beats, 0, 0]), nest.positions[2]
-        within = f"({fold} >> {parts.bit_length() - 1})"
-        address = row_address(kernel, ports.reads[1](), entries, row_beats, within)
-        part = kernel.let("int", "part", f"{fold} & {parts - 1}")
-        with kernel.when(f"{part} == 0"):
-            kernel.line(f"{beat} = dram[{linear((1, base), (1, address))}];")
-        ports.write(take_word(kernel, beat, kernel.word(self.node.output.dtype, self.width), part))
-        nest.advance()
+        nest, row = kernel.nest("fold", self.space.counts), nearest_row(ports.read(1), entries)
+        base = nest.track("base", [entries * row_beats, 0, 0])
+        beat = nest.position(2) >> parts.bit_length() - 1
+        address = linear((1, base), (row_beats, row), (1, beat))
+        word = WordType(element_type(self.node.output), self.width)
+        part = nest.track("part", [0, 0, 1], modulus=parts)
+        ports.write(load_word(kernel, word, part, lambda: address))

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from onnx_fpga.hardware.builder import KernelBuilder
-from onnx_fpga.hardware.stage import Stage
+from onnx_fpga.expansions.engine import Engine
 from onnx_fpga.ir.stream import Stream
+from onnx_fpga.kernel.builder import KernelBuilder
 
 
-@dataclass(frozen=True)
-class Fork(Stage):
+@dataclass(frozen=True, eq=False)
+class Fork(Engine):
     stream: Stream
     copies: int
 
@@ -26,6 +26,6 @@ class Fork(Stage):
         return self.stream.words
 
     def expand(self, kernel: KernelBuilder) -> None:
-        word = kernel.let(kernel.word(self.stream.dtype, self.stream.lanes), "x", kernel.receive(0))
+        word = kernel.receive(0)
         for port in range(self.copies):
             kernel.send(port, word)

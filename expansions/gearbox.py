@@ -7,33 +7,34 @@ from functools import cached_property
 
 import numpy as np
 
-from onnx_fpga.hardware.builder import KernelBuilder
-from onnx_fpga.hardware.costs import Resources
-from onnx_fpga.hardware.counters import cycle
-from onnx_fpga.hardware.stage import Stage
-from onnx_fpga.hardware.syntax import all_of, linear
+from onnx_fpga.expansions.engine import Engine
 from onnx_fpga.ir.stream import Stream
 from onnx_fpga.ir.types import Array
+from onnx_fpga.kernel.builder import KernelBuilder
+from onnx_fpga.kernel.control import at, within
+from onnx_fpga.kernel.scalars import Constant
+from onnx_fpga.kernel.state import hold
+from onnx_fpga.kernel.words import Word, filled, join, lanes
 
 
-@dataclass(frozen=True)
-class Gearbox(Stage):
+@dataclass(frozen=True, eq=False)
+class Gearbox(Engine):
     """It collects a chunk, the fewest elements that end a row of both streams, and hands it over
     whole. The chunk is sent while the next one is collected."""
 
     source: Stream
-    target: Stream
+    result: Stream
 
     @cached_property
     def _chunk(self) -> int:
-        return math.lcm(self.source.row, self.target.row)
+        return math.lcm(self.source.row, self.result.row)
 
     def _words(self, stream: Stream) -> int:
         return self._chunk // stream.row * stream.words_per_row
 
     @property
     def _ticks(self) -> int:
-        return max(self._words(self.source), self._words(self.target))
+        return max(self._words(self.source), self._words(self.result))
 
     @property
     def inputs(self) -> Sequence[Stream]:
@@ -41,15 +42,11 @@ class Gearbox(Stage):
 
     @property
     def outputs(self) -> Sequence[Stream]:
-        return [self.target]
+        return [self.result]
 
     @property
     def period(self) -> int:
         return self.source.size // self._chunk * self._ticks
-
-    @property
-    def tail(self) -> int:
-        return max(self._words(self.source) + self._words(self.target) - 1 - self._ticks, 0)
 
     def _steps(self, stream: Stream) -> Array:
         chunks = np.arange(0, self.period, self._ticks)
@@ -60,36 +57,42 @@ class Gearbox(Stage):
         return self._steps(self.source)
 
     def write_steps(self, port: int) -> Array:
-        return self._steps(self.target) + self._words(self.source) - 1
+        return np.add(self._steps(self.result), self._words(self.source) - 1, dtype=np.int64)
 
     def expand(self, kernel: KernelBuilder) -> None:
-        dtype, reads, writes = self.source.dtype, self._words(self.source), self._words(self.target)
-        collected = kernel.registers("collected", kernel.word(dtype, self.source.lanes), reads)
-        outgoing = kernel.registers("outgoing", kernel.word(dtype, self.target.lanes), writes)
-        kernel.charge(Resources(aluts=kernel.word(dtype, self._chunk).bits / 3))
-        tick, sent = cycle(kernel, "tick", self._ticks), kernel.counter("sent", writes)
-        filling = f"step < steps - {self.tail}" if self.tail else "true"
-        with kernel.when(all_of([filling, f"{tick} < {reads}"])):
-            kernel.line(f"{collected}[{tick}] = {kernel.receive(0)};")
-            with kernel.when(f"{tick} == {reads - 1}"):
-                chunk = kernel.variable(kernel.word(dtype, self._chunk), "chunk")
-                self._wire(kernel, self.source, collected, chunk, "{flat} = {packed};")
-                self._wire(kernel, self.target, outgoing, chunk, "{packed} = {flat};")
-                kernel.line(f"{sent} = 0;")
-        with kernel.when(f"{sent} < {writes}"):
-            kernel.send(0, f"{outgoing}[{sent}]")
-            kernel.line(f"++{sent};")
+        reads, writes = self._words(self.source), self._words(self.result)
+        tick = kernel.cycle("tick", self._ticks)
+        with kernel.when(within(tick, 0, reads)):
+            slot = tick if reads == self._ticks else kernel.cycle("slot", reads)
+            collected = hold("collected", kernel.put(kernel.receive(0), slot), slots=reads)
+        chunk = _padded(_unpadded(collected, self.source), self.result)
+        if writes == 1:
+            with kernel.when(at(tick, reads - 1)):
+                kernel.send(0, chunk)
+        elif reads == 1:
+            kernel.send(0, chunk.pick(tick, self.result.lanes))
+        else:
+            with kernel.part("send", reads - 1):
+                tick = kernel.cycle("sent", self._ticks)
+                with kernel.when(at(tick, 0)):
+                    outgoing = hold("outgoing", kernel.put(chunk))
+                with kernel.when(within(tick, 0, writes)):
+                    kernel.send(0, outgoing.pick(tick.narrowed(0, writes - 1), self.result.lanes))
 
-    def _wire(
-        self, kernel: KernelBuilder, stream: Stream, words: str, chunk: str, move: str
-    ) -> None:
-        """Connects each element of the chunk with its place in a stream's words."""
-        whole, rest = divmod(stream.row, stream.lanes)
-        with kernel.unrolled(self._chunk // stream.row, "row") as row:
-            for first, count, lanes in ((0, whole, stream.lanes), (whole, 1, rest)):
-                if count and lanes:
-                    with kernel.unrolled(count, "i") as i, kernel.unrolled(lanes) as lane:
-                        word = linear((stream.words_per_row, row), (1, i), offset=first)
-                        place = (stream.row, row), (stream.lanes, i), (1, lane)
-                        flat = f"{chunk}.v[{linear(*place, offset=first * stream.lanes)}]"
-                        kernel.line(move.format(flat=flat, packed=f"{words}[{word}].v[{lane}]"))
+
+def _unpadded(words: Word, stream: Stream) -> Word:
+    if (padded := stream.words_per_row * stream.lanes) == stream.row:
+        return words
+    rows = {"row": words.lanes // padded}
+    return lanes("chunk", rows, lambda row: words.run(row * padded, stream.row))
+
+
+def _padded(chunk: Word, stream: Stream) -> Word:
+    if not (spare := -stream.row % stream.lanes):
+        return chunk
+    zeros = filled(Constant.of(0, chunk.type.dtype), spare)
+    return lanes(
+        "rows",
+        {"row": chunk.lanes // stream.row},
+        lambda row: join("padded", [chunk.run(row * stream.row, stream.row), zeros]),
+    )

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from onnx_fpga.hardware.builder import KernelBuilder
-from onnx_fpga.hardware.costs import SAFE_DISTANCE
-from onnx_fpga.hardware.counters import Nest, cycle
-from onnx_fpga.hardware.engine import Engine, Ports
-from onnx_fpga.hardware.space import tiles
-from onnx_fpga.hardware.syntax import linear
-from onnx_fpga.hardware.table import Phase, TableEngine, row_address
+from onnx_fpga.expansions.feeding import Ports
+from onnx_fpga.expansions.node_engine import NodeEngine
+from onnx_fpga.expansions.table_engine import Phase, TableEngine, nearest_row
+from onnx_fpga.hardware.blocks.feeds import element_type
+from onnx_fpga.hardware.blocks.space import tiles
+from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir import ops
 from onnx_fpga.ir.graph import Node
 from onnx_fpga.ir.stream import Walk
+from onnx_fpga.kernel.builder import KernelBuilder
+from onnx_fpga.kernel.scalars import linear
+from onnx_fpga.kernel.state import SAFE_DISTANCE, Ram, Rom
+from onnx_fpga.kernel.types import WordType
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,9 +28,9 @@ class Lookup(TableEngine):
     op: ops.Lookup
 
     @classmethod
-    def candidates(cls, node: Node) -> Iterator[Engine]:
+    def candidates(cls, target: Target, node: Node) -> Iterator[NodeEngine]:
         if isinstance(op := node.op, ops.Lookup) and node.in_dram is None:
-            yield from (cls(node, op, lanes) for (lanes,) in tiles(op.table[2:]))
+            yield from (cls(target, node, op, lanes) for (lanes,) in tiles(op.table[2:]))
 
     @property
     def _loading(self) -> Phase | None:
@@ -44,28 +48,28 @@ class Lookup(TableEngine):
     def _period(self) -> int:
         return self._reading.end + (SAFE_DISTANCE if self._loading else 0)
 
-    @property
-    def inputs(self) -> Sequence[Walk | None]:
+    @cached_property
+    def walks(self) -> Sequence[Walk | None]:
         table = self._loading.walk(self._period) if self._loading else None
         return [table, self._reading.walk(self._period, with_width=False)]
 
-    @property
-    def output(self) -> Walk:
+    @cached_property
+    def result_walk(self) -> Walk:
         return self._reading.walk(self._period)
 
-    def expand(self, kernel: KernelBuilder, ports: Ports) -> None:
+    def compute(self, kernel: KernelBuilder, ports: Ports) -> None:
         (batch, entries, _), folds = self.op.table, self._reading.folds
-        word, values = kernel.word(self.node.output.dtype, self.lanes), self.node.inputs[0].value
-        depth, tick = entries * folds, cycle(kernel, "tick", self._period)
-        if values is not None:
-            table = kernel.rom("table", word, batch * depth, lambda: values.reshape(-1, self.lanes))
-        else:
-            table = kernel.memory("table", word, depth)
-            with kernel.when(f"{tick} < {depth}"):
-                kernel.line(f"{table}[{tick}] = {ports.reads[0]()};")
+        source, depth = self.node.inputs[0], entries * folds
+        word, tick = WordType(element_type(source), self.lanes), kernel.cycle("tick", self._period)
+        if self._loading:
+            ram = Ram("table", word, depth)
+            with self._loading.running(kernel, tick):
+                kernel.store(ram, tick.narrowed(0, depth - 1), ports.read(0))
         with self._reading.running(kernel, tick):
-            nest = Nest(kernel, "fold", [batch, self.op.count, folds])
-            base = "0" if values is None else nest.track("base", [depth, 0, 0])
-            address = row_address(kernel, ports.reads[1](), entries, folds, nest.positions[2])
-            ports.write(kernel.let(word, "y", f"{table}[{linear((1, base), (1, address))}]"))
-            nest.advance()
+            nest = kernel.nest("fold", [batch, self.op.count, folds])
+            terms = (folds, nearest_row(ports.read(1), entries)), (1, nest.position(2))
+            if (values := source.value) is None:
+                ports.write(kernel.load(ram, linear(*terms)))
+            else:
+                rom = Rom("table", word, batch * depth, lambda: values)
+                ports.write(rom[linear((1, nest.track("base", [depth, 0, 0])), *terms)])

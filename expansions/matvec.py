@@ -5,21 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from onnx_fpga.hardware.accumulator import Accumulator, resting_spaces
-from onnx_fpga.hardware.arithmetic import dot, dot_latency
-from onnx_fpga.hardware.builder import KernelBuilder
-from onnx_fpga.hardware.costs import formula_latency
-from onnx_fpga.hardware.engine import Engine, Knobs, Ports
-from onnx_fpga.hardware.products import chain_lengths, factor_bits, finish
-from onnx_fpga.hardware.space import MAX_PRODUCT_LANES, Space, lane_counts, tiles
-from onnx_fpga.hardware.syntax import linear
-from onnx_fpga.hardware.tiled import TiledEngine
+from onnx_fpga.expansions.engine import Knobs
+from onnx_fpga.expansions.feeding import Ports
+from onnx_fpga.expansions.node_engine import NodeEngine, TiledEngine
+from onnx_fpga.hardware.blocks.accumulator import Accumulator, resting_spaces
+from onnx_fpga.hardware.blocks.products import chain_lengths, finish, sum_type
+from onnx_fpga.hardware.blocks.space import MAX_PRODUCT_LANES, Space, lane_counts, tiles
+from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir import ops
 from onnx_fpga.ir.graph import Node
 from onnx_fpga.ir.shape import axis_runs
 from onnx_fpga.ir.stream import Walk
-from onnx_fpga.ir.types import working_type
+from onnx_fpga.kernel.builder import KernelBuilder
+from onnx_fpga.kernel.nodes import Place
+from onnx_fpga.kernel.scalars import Control, Scalar, select
+from onnx_fpga.kernel.types import Type
+from onnx_fpga.kernel.words import Word, dot, lanes
 
 _MAX_MULTIPLIERS = 8192
 
@@ -39,7 +42,7 @@ class MatVec(TiledEngine):
     depth: range
 
     @classmethod
-    def candidates(cls, node: Node) -> Iterator[Engine]:
+    def candidates(cls, target: Target, node: Node) -> Iterator[NodeEngine]:
         if not isinstance(op := node.op, ops.MatMul):
             return
         if node.in_dram is None and chain_lengths(node, op):
@@ -49,20 +52,20 @@ class MatVec(TiledEngine):
         batch, rows, groups, depth = axis_runs(sizes, op.input_shapes[0])
         columns = lane_counts(op.columns, padded=True)
         for tile in tiles(sizes[batch.stop :], padded=True, limit=MAX_PRODUCT_LANES):
-            lanes = math.prod(tile)
-            for outputs in columns if lanes <= op.depth else columns[-1:]:
-                if lanes * outputs > _MAX_MULTIPLIERS:
+            unrolled = math.prod(tile)
+            for outputs in columns if unrolled <= op.depth else columns[-1:]:
+                if unrolled * outputs > _MAX_MULTIPLIERS:
                     break
                 space = Space((*sizes, op.columns), (*[1] * len(batch), *tile, outputs))
                 for option in resting_spaces(space, depth, "add", op.dtype):
-                    yield cls(node, option, op, batch, rows, groups, depth)
+                    yield cls(target, node, option, op, batch, rows, groups, depth)
 
     @property
     def _column(self) -> int:
         return self.depth.stop
 
     @property
-    def knobs(self) -> Knobs:
+    def parallelism(self) -> Knobs:
         space, window = self.space, self.node.windows.get(0)
         # The taps of a window are the axes that share a coordinate with another axis.
         sliding = [i.terms for i in window.coordinates if len(i.terms) > 1] if window else []
@@ -76,8 +79,8 @@ class MatVec(TiledEngine):
         }
         return knobs | {"rest": bool(space.idle)}
 
-    @property
-    def inputs(self) -> Sequence[Walk]:
+    @cached_property
+    def walks(self) -> Sequence[Walk]:
         walk, per_column = self.space.walk, [*self.groups, self._column]
         weight_axes = [*self.batch, *self.groups, *self.depth, self._column]
         return [
@@ -87,60 +90,36 @@ class MatVec(TiledEngine):
             *[walk(per_column, at_last=self.depth)] * self.op.parameters,
         ]
 
-    @property
-    def output(self) -> Walk:
+    @cached_property
+    def result_walk(self) -> Walk:
         return self.space.walk([*range(self.depth.start), self._column], at_last=self.depth)
 
-    @property
-    def _accumulator(self) -> Accumulator:
-        space, dtype = self.space, working_type(self.op.dtype)
-        lanes, folds = self.width // space.lanes(self.depth), space.counts[self._column]
-        fused = space.lanes(self.depth) == 1 and not self.op.has_bias
-        rounds, period = space.count(self.depth), folds + space.idle
-        return Accumulator("add", dtype, lanes, rounds, folds, period, fused)
+    def compute(self, kernel: KernelBuilder, ports: Ports) -> None:
+        space, op = self.space, self.op
+        folds, total = space.counts[self._column], sum_type(self.node, op)
+        totals = Accumulator("add", total, space.count(self.depth), folds, folds + space.idle)
+        with space.visit(kernel, [self.depth, [self._column]]) as nest:
+            terms = self._multiply(ports, total, nest.first([0]))
+            with totals.finished(kernel, terms, nest.position(0), nest.position(1)) as sums:
+                parameters, pixels = ports.read_from(2 + op.has_bias), space.lanes(self.rows)
+                columns = sums.lanes // pixels
 
-    @property
-    def latency(self) -> int:
-        totals = self._accumulator
-        products = dot_latency(self.space.lanes(self.depth), totals.dtype)
-        return products + totals.latency + formula_latency(self.op.epilogue)
+                def result(pixel: Place, lane: Place) -> Scalar:
+                    own = [word[lane] for word in parameters]
+                    return finish(kernel, op, sums[pixel * columns + lane], own)
 
-    def expand(self, kernel: KernelBuilder, ports: Ports) -> None:
-        totals, pixels = self._accumulator, self.space.lanes(self.rows)
-        per_pixel = totals.lanes // pixels
-        with self.space.visit(kernel, [self.depth, [self._column]]) as nest:
-            terms = self._multiply(kernel, ports, nest.first([0]))
-            with totals.total(kernel, terms, *nest.positions) as total:
-                parameters = [read() for read in ports.reads[2 + self.op.has_bias :]]
-                result = kernel.variable(kernel.word(self.node.output.dtype, totals.lanes), "y")
-                with kernel.unrolled(pixels, "pixel") as pixel, kernel.unrolled(per_pixel) as lane:
-                    place = linear((per_pixel, pixel), (1, lane))
-                    own = [f"{word}.v[{lane}]" for word in parameters]
-                    value = finish(kernel, self.op, f"{total}.v[{place}]", own)
-                    kernel.line(f"{result}.v[{place}] = {value};")
-                ports.write(result)
+                ports.write(lanes("y", {"pixel": pixels, "lane": columns}, result))
 
-    def _multiply(self, kernel: KernelBuilder, ports: Ports, first_round: str) -> str:
+    def _multiply(self, ports: Ports, total: Type, is_first_round: Control) -> Word:
         """The multiplier array. The bias joins the first round, in an adder that is spare."""
-        totals, outputs = self._accumulator, self.space.tile[self._column]
         pixels, groups, inputs = map(self.space.lanes, (self.rows, self.groups, self.depth))
-        x, weights, *bias = (read() for read in ports.reads[: 2 + self.op.has_bias])
-        terms = kernel.variable(kernel.word(totals.dtype, totals.lanes), "products")
-        with (
-            kernel.unrolled(pixels, "pixel") as pixel,
-            kernel.unrolled(groups, "group") as group,
-            kernel.unrolled(outputs, "output") as output,
-        ):
+        outputs, x, weights = self.space.tile[self._column], ports.read(0), ports.read(1)
+        bias = ports.read(2) if self.op.has_bias else None
 
-            def factors(i: str) -> tuple[str, str]:
-                left = linear((groups * inputs, pixel), (inputs, group), (1, i))
-                right = linear((outputs * inputs, group), (inputs, output), (1, i))
-                return f"{x}.v[{left}]", f"{weights}.v[{right}]"
+        def products(pixel: Place, group: Place, output: Place) -> Scalar:
+            column = group * outputs + output
+            left = x.run((pixel * groups + group) * inputs, inputs)
+            addend = select(is_first_round, bias[column], 0) if bias else None
+            return dot(left, weights.run(column * inputs, inputs), total, addend)
 
-            column = linear((outputs, group), (1, output))
-            addend = f"{bias[0]}.v[{column}]" if bias else None
-            if addend and first_round != "true":
-                addend = f"{first_round} ? {addend} : 0"
-            value = dot(kernel, totals.dtype, inputs, factors, addend, factor_bits(self.node))
-            kernel.line(f"{terms}.v[{linear((groups * outputs, pixel), (1, column))}] = {value};")
-        return terms
+        return lanes("products", {"pixel": pixels, "group": groups, "output": outputs}, products)

@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from onnx_fpga.hardware.accumulator import Accumulator
-from onnx_fpga.hardware.arithmetic import compute, dot, dot_latency, round_to
-from onnx_fpga.hardware.builder import KernelBuilder
-from onnx_fpga.hardware.costs import SAFE_DISTANCE, formula_latency
-from onnx_fpga.hardware.counters import Nest
-from onnx_fpga.hardware.engine import Engine, Knobs, Ports
-from onnx_fpga.hardware.space import MAX_LANES, Space
-from onnx_fpga.hardware.syntax import linear
+from onnx_fpga.expansions.engine import Knobs
+from onnx_fpga.expansions.feeding import Ports
+from onnx_fpga.expansions.node_engine import NodeEngine
+from onnx_fpga.hardware.blocks.accumulator import Accumulator
+from onnx_fpga.hardware.blocks.feeds import element_type
+from onnx_fpga.hardware.blocks.space import MAX_LANES, Space
+from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir import ops
 from onnx_fpga.ir.graph import Node
 from onnx_fpga.ir.shape import divisors
 from onnx_fpga.ir.stream import Walk
-from onnx_fpga.ir.types import working_type
+from onnx_fpga.kernel.builder import KernelBuilder
+from onnx_fpga.kernel.control import all_of, negated
+from onnx_fpga.kernel.formulas import compute_together
+from onnx_fpga.kernel.functions.half import stored_as
+from onnx_fpga.kernel.nodes import Place
+from onnx_fpga.kernel.scalars import Control
+from onnx_fpga.kernel.state import SAFE_DISTANCE, Ram, hold
+from onnx_fpga.kernel.types import WordType
+from onnx_fpga.kernel.words import Word, dot, join, lanes
 
 _TURN, _PHASE, _SAMPLE, _DEPTH, _UNIT, _PART = range(6)
 
 
 @dataclass(frozen=True, eq=False)
-class Recurrent(Engine):
+class Recurrent(NodeEngine):
     """A MatVec whose vector is its own last result. `depth_lanes` values of that vector meet
     `unit_lanes` units in a cycle.
 
@@ -36,29 +45,12 @@ class Recurrent(Engine):
     unit_lanes: int
 
     @classmethod
-    def candidates(cls, node: Node) -> Iterator[Engine]:
+    def candidates(cls, target: Target, node: Node) -> Iterator[NodeEngine]:
         if isinstance(op := node.op, ops.Recurrent):
             for depth_lanes in divisors(op.units):
                 for unit_lanes in divisors(depth_lanes):
                     if depth_lanes <= MAX_LANES and unit_lanes * op.drives <= MAX_LANES:
-                        yield cls(node, op, depth_lanes, unit_lanes)
-
-    @property
-    def _accumulator(self) -> Accumulator:
-        rounds, folds = self.op.units // self.depth_lanes, self.op.units // self.unit_lanes
-        dtype, lanes = working_type(self.node.output.dtype), self.unit_lanes * self.op.gates
-        return Accumulator("add", dtype, lanes, rounds, folds, folds)
-
-    @property
-    def latency(self) -> int:
-        totals = self._accumulator
-        cell = max(map(formula_latency, self.op.updates))
-        return dot_latency(self.depth_lanes, totals.dtype) + totals.latency + cell
-
-    @property
-    def _rest(self) -> int:
-        # The latencies are estimates, and a rest that is too short would halve the clock rate.
-        return SAFE_DISTANCE + self.latency * 3 // 2
+                        yield cls(target, node, op, depth_lanes, unit_lanes)
 
     def _space(self, parts: int) -> Space:
         """The steps after the first, for a tensor with `parts` values per unit."""
@@ -66,12 +58,32 @@ class Recurrent(Engine):
         sizes = (op.steps // op.phases, op.phases, op.batch, op.units, op.units, parts)
         return Space(sizes, (1, 1, 1, self.depth_lanes, self.unit_lanes, parts), _PHASE, self._rest)
 
+    @cached_property
+    def _rest(self) -> int:
+        """Comes from the latency of the arithmetic alone, in a kernel that only has that."""
+        kind, op = element_type(self.node.output), self.op
+        per_unit = self.depth_lanes * op.gates, op.drives, len(op.updates)
+        words = [
+            WordType(kind, n) for n in (self.depth_lanes, *(self.unit_lanes * n for n in per_unit))
+        ]
+        probe = KernelBuilder(1, words, words[-1:], None, self.target.library)
+        vector, weights, drives, old = map(probe.receive, range(len(words)))
+        nest = probe.nest("fold", self._counts)
+        with self._products(probe, vector, weights, nest.position(0), nest.position(1)) as products:
+            probe.send(0, self._update(probe, [products, drives, old]))
+        return SAFE_DISTANCE + self.target.settling_time(self.target.latency(probe.finish()))
+
+    @property
+    def _counts(self) -> tuple[int, int]:
+        """The rounds and the folds of one sample's product."""
+        return self.op.units // self.depth_lanes, self.op.units // self.unit_lanes
+
     @property
     def _step_ticks(self) -> int:
         return self._space(1).ticks[_PHASE]
 
     @property
-    def knobs(self) -> Knobs:
+    def parallelism(self) -> Knobs:
         return {"inputs": self.depth_lanes, "outputs": self.unit_lanes}
 
     @property
@@ -86,8 +98,8 @@ class Recurrent(Engine):
         walk = self._space(parts).walk([_TURN, _PHASE, _SAMPLE, _UNIT, _PART], at_last=[_DEPTH])
         return walk.at(self._step_ticks)
 
-    @property
-    def inputs(self) -> Sequence[Walk]:
+    @cached_property
+    def walks(self) -> Sequence[Walk]:
         op = self.op
         matrices = self._space(op.gates).walk(
             [_PHASE, _DEPTH, _UNIT, _PART], lane_order=[_UNIT, _PART, _DEPTH]
@@ -97,83 +109,69 @@ class Recurrent(Engine):
         first = once.walk([_SAMPLE, _UNIT, _PART], at_last=[_DEPTH])
         return [self._per_unit(op.drives), matrices.at(self._step_ticks), first]
 
-    @property
-    def output(self) -> Walk:
+    @cached_property
+    def result_walk(self) -> Walk:
         return self._per_unit(len(self.op.updates))
 
-    def expand(self, kernel: KernelBuilder, ports: Ports) -> None:
-        op, totals, dtype = self.op, self._accumulator, self.node.output.dtype
-        count, rounds = len(op.updates), totals.rounds
-        states_word = kernel.word(dtype, self.unit_lanes * count)
-        states = kernel.memory("states", states_word, op.batch * totals.folds, distance=self._rest)
+    def compute(self, kernel: KernelBuilder, ports: Ports) -> None:
+        op, (rounds, folds), kind = self.op, self._counts, element_type(self.node.output)
+        count, half = len(op.updates), op.batch * rounds
+        states = Ram(
+            "states", WordType(kind, self.unit_lanes * count), op.batch * folds, self._rest
+        )
         # One half holds the last step's vectors while the other takes this step's.
-        vector_word, half = kernel.word(dtype, self.depth_lanes), op.batch * rounds
-        vectors = kernel.memory("vectors", vector_word, 2 * half, distance=self._rest)
+        vectors = Ram("vectors", WordType(kind, self.depth_lanes), 2 * half, self._rest)
         sizes = (op.steps + 1, op.batch, op.units, op.units)
         space = Space(sizes, (1, 1, self.depth_lanes, self.unit_lanes), 0, self._rest)
         with space.visit(kernel, [[0], [1], [2], [3]]) as nest:
-            pieces = self.depth_lanes // self.unit_lanes
-            loading, (_, _, round_, fold) = nest.first([0]), nest.positions
-            reads = Nest(kernel, "read", [2, half, totals.folds])
-            source = reads.track("source", [-half, 1, 0], half)
-            own = nest.track("own", [0, totals.folds, 0, 1])
-            terms = kernel.variable(kernel.word(totals.dtype, totals.lanes), "products", "{{0}}")
-            with kernel.when(f"!({loading})"):
-                vector = kernel.let(vector_word, "vector", f"{vectors}[{source}]")
-                self._multiply(kernel, vector, ports.reads[1](), terms)
-            with totals.total(kernel, terms, round_, fold) as total:
-                new = kernel.variable(states_word, "y")
-                with kernel.when(loading):
-                    kernel.line(f"{new} = {ports.reads[2]()};")
-                with kernel.otherwise():
-                    old = kernel.let(states_word, "old", f"{states}[{own}]")
-                    self._update(kernel, [total, ports.reads[0](), old], new)
-                    ports.write(new)
-                kernel.line(f"{states}[{own}] = {new};")
-                self._store_vector(kernel, new, vectors, 2 * half, pieces)
-            reads.advance()
+            is_loading, is_last_round = nest.first([0]), nest.last([2])
+            source = kernel.nest("read", [2, half, folds]).track("source", [-half, 1, 0], half)
+            own = nest.track("own", [0, folds, 0, 1])
+            with kernel.when(all_of([is_loading, is_last_round])):
+                first = kernel.put(ports.read(2))
+            with kernel.when(negated(is_loading)):
+                factors = kernel.load(vectors, source), ports.read(1)
+                with self._products(kernel, *factors, nest.position(2), nest.position(3)) as sums:
+                    updated = self._update(kernel, [sums, ports.read(0), kernel.load(states, own)])
+                    later = kernel.put(updated)
+                    ports.write(updated)
+            with kernel.when(is_last_round):
+                new = hold("new", first, later)
+                kernel.store(states, own, new)
+                self._store_vector(kernel, new.run(0, self.unit_lanes, count), vectors)
 
-    def _multiply(self, kernel: KernelBuilder, vector: str, weights: str, terms: str) -> None:
-        totals, inputs = self._accumulator, self.depth_lanes
-        with kernel.unrolled(totals.lanes, "gate") as gate:
-            value = dot(
-                kernel, totals.dtype, inputs,
-                lambda i: (f"{vector}.v[{i}]", f"{weights}.v[{linear((inputs, gate), (1, i))}]"),
-            )  # fmt: skip
-            kernel.line(f"{terms}.v[{gate}] = {value};")
+    def _products(
+        self, kernel: KernelBuilder, vector: Word, weights: Word, round_: Control, fold: Control
+    ) -> AbstractContextManager[Word]:
+        inputs, (rounds, folds) = self.depth_lanes, self._counts
+        terms = lanes(
+            "products",
+            {"gate": self.unit_lanes * self.op.gates},
+            lambda gate: dot(vector, weights.run(gate * inputs, inputs), vector.type),
+        )
+        return Accumulator("add", vector.type, rounds, folds, folds).finished(
+            kernel, terms, round_, fold
+        )
 
-    def _update(self, kernel: KernelBuilder, words: Sequence[str], new: str) -> None:
+    def _update(self, kernel: KernelBuilder, words: Sequence[Word]) -> Word:
         """The cell. `words` are the products, the drives and the old states."""
-        op, count = self.op, len(self.op.updates)
-        with kernel.unrolled(self.unit_lanes, "unit") as unit:
+        op, dtype = self.op, self.node.output.dtype
+
+        def cell(unit: Place) -> Word:
             operands = [
-                f"{word}.v[{linear((parts, unit), offset=part)}]"
-                for word, parts in zip(words, (op.gates, op.drives, count))
+                word[unit * parts + part]
+                for word, parts in zip(words, (op.gates, op.drives, len(op.updates)))
                 for part in range(parts)
             ]
-            operands[: op.gates] = [
-                round_to(self.node.output.dtype, total) for total in operands[: op.gates]
-            ]
-            known: dict[str, str] = {}
-            for part, update in enumerate(op.updates):
-                value = compute(kernel, update, operands, known)
-                kernel.line(f"{new}.v[{linear((count, unit), offset=part)}] = {value};")
+            operands[: op.gates] = [stored_as(dtype, total) for total in operands[: op.gates]]
+            return join("cell", compute_together(op.updates, operands, kernel.library))
 
-    def _store_vector(
-        self, kernel: KernelBuilder, new: str, vectors: str, depth: int, pieces: int
-    ) -> None:
+        return lanes("y", {"unit": self.unit_lanes}, cell)
+
+    def _store_vector(self, kernel: KernelBuilder, first_states: Word, vectors: Ram) -> None:
         """Collects first states until they fill a word, so that the RAM sees whole stores."""
-        dtype, lanes = self.node.output.dtype, self.depth_lanes
-        collected = kernel.registers("collected", kernel.word(dtype, lanes), 1) + "[0]"
-        kept = lanes - self.unit_lanes
-        if kept:
-            with kernel.unrolled(kept) as lane:
-                later = linear((1, lane), offset=self.unit_lanes)
-                kernel.line(f"{collected}.v[{lane}] = {collected}.v[{later}];")
-        with kernel.unrolled(self.unit_lanes, "unit") as unit:
-            first_state = f"{new}.v[{linear((len(self.op.updates), unit))}]"
-            kernel.line(f"{collected}.v[{linear((1, unit), offset=kept)}] = {first_state};")
-        nest = Nest(kernel, "stored", [depth, pieces])
+        pieces = self.depth_lanes // self.unit_lanes
+        nest = kernel.nest("stored", [vectors.depth, pieces])
+        collected = hold("collected", kernel.put(first_states, nest.position(1)), slots=pieces)
         with kernel.when(nest.last([1])):
-            kernel.line(f"{vectors}[{nest.positions[0]}] = {collected};")
-        nest.advance()
+            kernel.store(vectors, nest.position(0), collected)

@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
-from onnx_fpga.hardware.accumulator import Accumulator, resting_spaces
-from onnx_fpga.hardware.arithmetic import compute, round_to, tree
-from onnx_fpga.hardware.builder import KernelBuilder
-from onnx_fpga.hardware.costs import formula_latency, tree_latency
-from onnx_fpga.hardware.engine import Engine, Knobs, Ports
-from onnx_fpga.hardware.space import Space, tiles
-from onnx_fpga.hardware.syntax import c_type, linear
-from onnx_fpga.hardware.tiled import TiledEngine
+from onnx_fpga.expansions.engine import Knobs
+from onnx_fpga.expansions.feeding import Ports
+from onnx_fpga.expansions.node_engine import NodeEngine, TiledEngine
+from onnx_fpga.hardware.blocks.accumulator import Accumulator, resting_spaces
+from onnx_fpga.hardware.blocks.space import Space, tiles
+from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir import ops
 from onnx_fpga.ir.graph import Node
 from onnx_fpga.ir.shape import axis_runs
 from onnx_fpga.ir.stream import Walk
-from onnx_fpga.ir.types import working_type
+from onnx_fpga.kernel.builder import KernelBuilder
+from onnx_fpga.kernel.functions.half import stored_as
+from onnx_fpga.kernel.words import combined_type, lanes, tree
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class Reduce(TiledEngine):
     inner: range
 
     @classmethod
-    def candidates(cls, node: Node) -> Iterator[Engine]:
+    def candidates(cls, target: Target, node: Node) -> Iterator[NodeEngine]:
         if not isinstance(op := node.op, ops.Reduce) or not (runs := op.runs):
             return
         sizes = node.windows[0].result if node.windows else tuple(size for size in runs if size > 1)
@@ -39,50 +39,33 @@ class Reduce(TiledEngine):
         dtype = node.inputs[0].dtype
         for tile in tiles(sizes):
             for space in resting_spaces(Space(sizes, tile), reduced, op.combiner, dtype):
-                yield cls(node, space, op, outer, reduced, inner)
+                yield cls(target, node, space, op, outer, reduced, inner)
 
     @property
-    def knobs(self) -> Knobs:
+    def parallelism(self) -> Knobs:
         return {"lanes": self.width, "rest": bool(self.space.idle)}
 
-    @property
-    def inputs(self) -> Sequence[Walk]:
-        return [self.space.walk()]
-
-    @property
-    def output(self) -> Walk:
+    @cached_property
+    def result_walk(self) -> Walk:
         return self.space.walk([*self.outer, *self.inner], at_last=self.reduced)
 
-    @property
-    def _accumulator(self) -> Accumulator:
-        space, folds = self.space, self.space.count(self.inner)
-        lanes = math.prod(map(space.lanes, (self.outer, self.inner)))
-        dtype = working_type(self.node.inputs[0].dtype)
-        rounds = space.count(self.reduced)
-        return Accumulator(self.op.combiner, dtype, lanes, rounds, folds, folds + space.idle)
-
-    @property
-    def latency(self) -> int:
-        totals = self._accumulator
-        unrolled = tree_latency(self.space.lanes(self.reduced), totals.dtype)
-        return unrolled + totals.latency + formula_latency(self.op.epilogue)
-
-    def expand(self, kernel: KernelBuilder, ports: Ports) -> None:
-        totals, dtype = self._accumulator, self.node.inputs[0].dtype
-        outer, reduced, inner = map(self.space.lanes, (self.outer, self.reduced, self.inner))
-        with self.space.visit(kernel, [self.reduced, self.inner]) as nest:
-            x = ports.reads[0]()
-            terms = kernel.variable(kernel.word(totals.dtype, totals.lanes), "partial")
-            with kernel.unrolled(outer) as row, kernel.unrolled(inner) as column:
-                value = tree(
-                    kernel, totals.combiner, totals.dtype, reduced,
-                    lambda i: f"{x}.v[{linear((reduced * inner, row), (inner, i), (1, column))}]",
-                )  # fmt: skip
-                kernel.line(f"{terms}.v[{linear((inner, row), (1, column))}] = {value};")
-            with totals.total(kernel, terms, *nest.positions) as total:
-                result = kernel.variable(kernel.word(self.node.output.dtype, totals.lanes), "y")
-                with kernel.unrolled(totals.lanes) as lane:
-                    value = kernel.let(c_type(dtype), "t", round_to(dtype, f"{total}.v[{lane}]"))
-                    value = compute(kernel, self.op.epilogue, [value])
-                    kernel.line(f"{result}.v[{lane}] = {value};")
-                ports.write(result)
+    def compute(self, kernel: KernelBuilder, ports: Ports) -> None:
+        space, combiner, dtype = self.space, self.op.combiner, self.node.inputs[0].dtype
+        outer, reduced, inner = map(space.lanes, (self.outer, self.reduced, self.inner))
+        rounds, folds = space.count(self.reduced), space.count(self.inner)
+        with space.visit(kernel, [self.reduced, self.inner]) as nest:
+            x = ports.read(0)
+            terms = lanes(
+                "terms",
+                {"row": outer, "column": inner},
+                lambda row, column: tree(
+                    combiner, x.run(row * reduced * inner + column, reduced, inner)
+                ),
+            )
+            total = combined_type(combiner, x.type, reduced * rounds)
+            totals = Accumulator(combiner, total, rounds, folds, folds + space.idle)
+            with totals.finished(kernel, terms, nest.position(0), nest.position(1)) as results:
+                epilogue = self.op.epilogue
+                ports.write(
+                    results.map("y", lambda y: kernel.compute(epilogue, [stored_as(dtype, y)]))
+                )

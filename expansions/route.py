@@ -4,19 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
-from onnx_fpga.hardware.builder import KernelBuilder
-from onnx_fpga.hardware.counters import cycle, during
-from onnx_fpga.hardware.engine import Engine, Ports
-from onnx_fpga.hardware.space import Space, tiles
-from onnx_fpga.hardware.syntax import literal
-from onnx_fpga.hardware.tiled import TiledEngine
+from onnx_fpga.expansions.feeding import Ports
+from onnx_fpga.expansions.node_engine import NodeEngine, TiledEngine
+from onnx_fpga.hardware.blocks.feeds import element_type
+from onnx_fpga.hardware.blocks.space import Space, tiles
+from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir.graph import Node
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.stream import Loop, Walk
 from onnx_fpga.ir.view import View
+from onnx_fpga.kernel.builder import KernelBuilder
+from onnx_fpga.kernel.control import all_of, at, negated, within
+from onnx_fpga.kernel.scalars import Constant, Control
+from onnx_fpga.kernel.state import hold
+from onnx_fpga.kernel.words import filled
 
 
 class _Span(NamedTuple):
@@ -61,12 +66,12 @@ class Route(TiledEngine):
     spans: tuple[_Span, ...]
 
     @classmethod
-    def candidates(cls, node: Node) -> Iterator[Engine]:
+    def candidates(cls, target: Target, node: Node) -> Iterator[NodeEngine]:
         if isinstance(node.op, View) and (spans := _spans(node.op)):
             whole = Shape(span.whole for span in spans)
             for tile in tiles(whole):
                 if all(span.allows(lanes) for span, lanes in zip(spans, tile)):
-                    yield cls(node, Space(whole, tile), node.op, tuple(spans))
+                    yield cls(target, node, Space(whole, tile), node.op, tuple(spans))
 
     @property
     def _part(self) -> Walk:
@@ -79,25 +84,39 @@ class Route(TiledEngine):
         start = sum(span.start // lanes * ticks for span, lanes, ticks in axes)
         return Walk(Shape(span.part for span in self.spans), loops, self.space.walk().lanes, start)
 
-    @property
-    def inputs(self) -> Sequence[Walk]:
+    @cached_property
+    def walks(self) -> Sequence[Walk]:
         return [self._part if self.view.guards else self.space.walk()]
 
-    @property
-    def output(self) -> Walk:
+    @cached_property
+    def result_walk(self) -> Walk:
         return self.space.walk() if self.view.guards else self._part
 
-    def expand(self, kernel: KernelBuilder, ports: Ports) -> None:
-        due = during(kernel, self._part, cycle(kernel, "tick", self.iterations))
+    def compute(self, kernel: KernelBuilder, ports: Ports) -> None:
+        due = self._is_due(kernel)
         if not self.view.guards:
-            word = ports.reads[0]()
+            word = ports.read(0)
             with kernel.when(due):
                 ports.write(word)
             return
-        dtype = self.node.output.dtype
-        result = kernel.variable(kernel.word(dtype, self.width), "y")
+        kind = element_type(self.node.output)
         with kernel.when(due):
-            kernel.line(f"{result} = {ports.reads[0]()};")
-        with kernel.otherwise(), kernel.unrolled(self.width) as lane:
-            kernel.line(f"{result}.v[{lane}] = {literal(self.view.fill, dtype)};")
-        ports.write(result)
+            inside = kernel.put(ports.read(0).to(kind))
+        with kernel.when(negated(due)):
+            fill = Constant.of(self.view.fill, kind.dtype)
+            outside = kernel.put(filled(fill, self.width).to(kind))
+        ports.write(hold("padded", inside, outside))
+
+    def _is_due(self, kernel: KernelBuilder) -> Control:
+        """Whether this word of the larger tensor lies in the smaller."""
+        nest, conditions = kernel.nest("at", self.space.counts), []
+        for axis, (span, width) in enumerate(zip(self.spans, self.space.tile)):
+            position, first = nest.position(axis), span.start // width
+            last = first + (span.part // width - 1) * span.step
+            # From the first position to the last, the phase comes round a whole number of times.
+            moves = all_of(
+                [within(position, first, last), nest.last(range(axis + 1, len(self.spans)))]
+            )
+            phase = kernel.cycle("phase", span.step if last > first else 1, moves)
+            conditions += [within(position, first, last + 1), at(phase, 0)]
+        return all_of(conditions)

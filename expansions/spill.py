@@ -8,47 +8,42 @@ from functools import cached_property
 
 import numpy as np
 
-from onnx_fpga.hardware import costs
-from onnx_fpga.hardware.boards import Board
-from onnx_fpga.hardware.builder import KernelBuilder
-from onnx_fpga.hardware.counters import Nest, cycle
-from onnx_fpga.hardware.dram import (
-    DRAM_LATENCY,
-    DramAccess,
-    Region,
-    beat_for,
-    receive_word,
-    take_word,
-)
-from onnx_fpga.hardware.engine import Knobs
-from onnx_fpga.hardware.space import tiles
-from onnx_fpga.hardware.stage import Stage
+from onnx_fpga.expansions.engine import Engine, Knobs
+from onnx_fpga.hardware.blocks.dram import DramAccess, Region, beat_for, load_word
+from onnx_fpga.hardware.blocks.feeds import stream_of, word_type
+from onnx_fpga.hardware.blocks.space import tiles
+from onnx_fpga.hardware.targets import Target
+from onnx_fpga.ir.graph import Tensor
 from onnx_fpga.ir.shape import ceil_div, divisors
 from onnx_fpga.ir.stream import Stream
 from onnx_fpga.ir.types import Array, DType
 from onnx_fpga.ir.view import View
+from onnx_fpga.kernel.builder import KernelBuilder
+from onnx_fpga.kernel.control import all_of, at
+from onnx_fpga.kernel.cost import Resources
+from onnx_fpga.kernel.scalars import Constant, Scalar
+from onnx_fpga.kernel.state import hold
+from onnx_fpga.kernel.words import filled, join
 
-_FENCE = "mem_fence(CLK_GLOBAL_MEM_FENCE | CLK_CHANNEL_MEM_FENCE);"
 _SIGNAL_TYPE: DType = np.dtype(np.uint8)
 
 
 @dataclass(frozen=True, eq=False)
-class Spill(Stage):
+class Spill(Engine):
     """A ring of blocks in DRAM that holds at least `capacity` words.
 
     A block is written in order. It is read in runs of `run` words, whose starts follow `order`:
     (count, stride in runs) from the outermost loop. The design holds the two `halves`; the search
-    and the timetable see them as one stage.
+    and the timetable see them as one engine.
     """
 
     stream: Stream
-    port_bits: int
     capacity: int
     run: int
     order: tuple[tuple[int, int], ...] = ()
 
     @staticmethod
-    def transposes(view: View, dtype: DType, board: Board) -> Iterator[Spill]:
+    def transposes(target: Target, view: View, tensor: Tensor) -> Iterator[Spill]:
         """The options for a permutation that keeps its innermost axis."""
         run, strides = view.source[-1], dict(view.address.terms)
         order = tuple(
@@ -56,11 +51,11 @@ class Spill(Stage):
             for axis, count in enumerate(view.result[:-1])
             if isinstance(stride := strides[axis], int)
         )
-        for (lanes,) in tiles(
-            [run], limit=board.dram_banks * beat_for(dtype, 1, board.dram_port_bits).lanes
-        ):
-            stream = Stream.dense(dtype, view.source.size, lanes)
-            yield Spill(stream, board.dram_port_bits, stream.words, run // lanes, order)
+        board = target.board
+        widest = board.dram_banks * beat_for(tensor.dtype, 1, board.dram_port_bits).lanes
+        for (lanes,) in tiles([run], limit=widest):
+            stream = stream_of(tensor, lanes)
+            yield Spill(target, stream, stream.words, run // lanes, order)
 
     @property
     def block(self) -> int:
@@ -69,16 +64,16 @@ class Spill(Stage):
     @property
     def blocks(self) -> int:
         """Beyond the capacity: the block being written, the one being read, and those in flight."""
-        return ceil_div(self.capacity + 3 * DRAM_LATENCY, self.block) + 2
+        return ceil_div(self.capacity + 3 * self.target.dram_latency, self.block) + 2
 
     @property
     def signals(self) -> Stream:
-        return Stream.dense(_SIGNAL_TYPE, self.stream.words // self.block, 1)
+        return Stream(_SIGNAL_TYPE, self.stream.words // self.block, 1, 1, (0, 1))
 
     @cached_property
     def half_access(self) -> DramAccess:
         beat, lanes = (
-            beat_for(self.stream.dtype, self.stream.lanes, self.port_bits),
+            beat_for(self.stream.dtype, self.stream.lanes, self.target.board.dram_port_bits),
             self.stream.lanes,
         )
         parts = max(n for n in divisors(self.run) if n * lanes <= beat.lanes)
@@ -92,7 +87,7 @@ class Spill(Stage):
 
     @property
     def halves(self) -> tuple[SpillWriter, SpillReader]:
-        return SpillWriter(self), SpillReader(self)
+        return SpillWriter(self.target, self), SpillReader(self.target, self)
 
     @property
     def dram(self) -> DramAccess:
@@ -115,20 +110,23 @@ class Spill(Stage):
     def period(self) -> int:
         return self.stream.words
 
-    @property
+    @cached_property
     def latency(self) -> int:
-        return 2 * DRAM_LATENCY
+        return sum(half.latency for half in self.halves)
+
+    @cached_property
+    def cost(self) -> Resources:
+        return sum((half.cost for half in self.halves), Resources())
 
     def write_steps(self, port: int) -> Array:
         return np.arange(self.period) + self.block
 
     def expand(self, kernel: KernelBuilder) -> None:
-        for half in self.halves:
-            half.expand(kernel)
+        raise TypeError("a spill is two kernels; build its halves")
 
 
 @dataclass(frozen=True, eq=False)
-class _Half(Stage):
+class _Half(Engine):
     """The writer tells the reader of each full block, and the reader returns each free one. The
     signals have their own channels, since a channel may be built deeper than was asked. A spill is
     timed as a whole, before it is split."""
@@ -144,10 +142,6 @@ class _Half(Stage):
         return self.spill.half_access
 
     @property
-    def latency(self) -> int:
-        return DRAM_LATENCY
-
-    @property
     def scheduled_kind(self) -> str:
         return self.spill.kind
 
@@ -155,20 +149,8 @@ class _Half(Stage):
     def knobs(self) -> Knobs:
         return self.spill.knobs
 
-    def _signal(self, kernel: KernelBuilder, port: int) -> None:
-        kernel.line(_FENCE)
-        kernel.send(port, kernel.let(kernel.word(_SIGNAL_TYPE, 1), "signal", "{{1}}"))
-
-    def _await(self, kernel: KernelBuilder, port: int) -> None:
-        kernel.line(f"(void){kernel.receive(port)};")
-        kernel.line(_FENCE)
-
 
 class SpillWriter(_Half):
-    @property
-    def writes_dram(self) -> bool:
-        return True
-
     @property
     def inputs(self) -> Sequence[Stream]:
         return [self.spill.stream, self.spill.signals]
@@ -178,17 +160,17 @@ class SpillWriter(_Half):
         return [self.spill.signals]
 
     def expand(self, kernel: KernelBuilder) -> None:
-        spill, stream = self.spill, self.spill.stream
-        beat = self.dram.declare(kernel, costs.DRAM_STORE)
-        place, part = cycle(kernel, "place", spill.block), cycle(kernel, "part", spill.parts)
-        with kernel.when(f"{place} == 0 && step >= {spill.blocks * spill.block}"):
-            self._await(kernel, 1)
-        receive_word(kernel, beat, kernel.word(stream.dtype, stream.lanes), part)
-        with kernel.when(f"{part} == {spill.parts - 1}"):
-            address = cycle(kernel, "address", spill.blocks * spill.block // spill.parts)
-            kernel.line(f"dram[{address}] = {beat};")
-        with kernel.when(f"{place} == {spill.block - 1}"):
-            self._signal(kernel, 0)
+        spill, room = self.spill, self.spill.blocks * self.spill.block
+        place, part = kernel.cycle("place", spill.block), kernel.cycle("part", spill.parts)
+        with kernel.when(all_of([at(place, 0), kernel.since(room)])):
+            kernel.await_signal(1)
+        words = hold("words", kernel.put(kernel.receive(0), part), slots=spill.parts)
+        with kernel.when(at(part, spill.parts - 1)):
+            spare, zero = self.dram.beat.lanes - words.lanes, Constant.of(0, words.type.dtype)
+            beat = join("beat", [words, filled(zero, spare)]) if spare else words
+            kernel.store_dram(kernel.cycle("address", room // spill.parts), beat)
+        with kernel.when(at(place, spill.block - 1)):
+            kernel.signal(0)
 
 
 class SpillReader(_Half):
@@ -201,19 +183,18 @@ class SpillReader(_Half):
         return [self.spill.stream, self.spill.signals]
 
     def expand(self, kernel: KernelBuilder) -> None:
-        spill, stream, run_beats = self.spill, self.spill.stream, self.spill.run // self.spill.parts
-        beat = self.dram.declare(kernel, costs.DRAM_LOAD)
-        place, part = cycle(kernel, "place", spill.block), cycle(kernel, "part", spill.parts)
-        with kernel.when(f"{place} == 0"):
-            self._await(kernel, 0)
-        with kernel.when(f"{part} == 0"):
-            nest = Nest(kernel, "at", [spill.blocks, *(n for n, _ in spill.order), run_beats])
+        spill, run_beats = self.spill, self.spill.run // self.spill.parts
+
+        def address() -> Scalar:
+            nest = kernel.nest("at", [spill.blocks, *(n for n, _ in spill.order), run_beats])
             strides = [spill.block // spill.parts, *(s * run_beats for _, s in spill.order), 1]
-            kernel.line(f"{beat} = dram[{nest.track('address', strides)}];")
-            nest.advance()
-        kernel.send(0, take_word(kernel, beat, kernel.word(stream.dtype, stream.lanes), part))
+            return nest.track("address", strides)
+
+        place, part = kernel.cycle("place", spill.block), kernel.cycle("part", spill.parts)
+        with kernel.when(at(place, 0)):
+            kernel.await_signal(0)
+        kernel.send(0, load_word(kernel, word_type(spill.stream), part, address))
         # The last blocks are never asked for again, and a signal must not outlive the run.
-        with kernel.when(
-            f"{place} == {spill.block - 1} && step < steps - {spill.blocks * spill.block}"
-        ):
-            self._signal(kernel, 1)
+        is_needed = kernel.until(spill.blocks * spill.block)
+        with kernel.when(all_of([at(place, spill.block - 1), is_needed])):
+            kernel.signal(1)

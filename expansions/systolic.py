@@ -5,33 +5,38 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
-from onnx_fpga.hardware.accumulator import Accumulator, settling_time
-from onnx_fpga.hardware.arithmetic import dot, dot_latency, operate
-from onnx_fpga.hardware.builder import KernelBuilder
-from onnx_fpga.hardware.costs import SAFE_DISTANCE, Resources, formula_latency
-from onnx_fpga.hardware.counters import Nest, after, cycle, during
-from onnx_fpga.hardware.engine import Engine, Knobs, Ports
-from onnx_fpga.hardware.products import chain_lengths, factor_bits, finish
-from onnx_fpga.hardware.space import lane_counts
-from onnx_fpga.hardware.syntax import all_of, c_type, linear
+from onnx_fpga.expansions.engine import Knobs
+from onnx_fpga.expansions.feeding import Ports
+from onnx_fpga.expansions.node_engine import NodeEngine
+from onnx_fpga.hardware.blocks.accumulator import Accumulator, settling_time
+from onnx_fpga.hardware.blocks.products import chain_lengths, finish, sum_type
+from onnx_fpga.hardware.blocks.space import lane_counts
+from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir import ops
 from onnx_fpga.ir.graph import Node
 from onnx_fpga.ir.shape import Shape, ceil_div
 from onnx_fpga.ir.stream import Loop, Walk
-from onnx_fpga.ir.types import working_type
+from onnx_fpga.kernel.builder import KernelBuilder
+from onnx_fpga.kernel.control import at, within
+from onnx_fpga.kernel.nodes import Place
+from onnx_fpga.kernel.scalars import Scalar, apply
+from onnx_fpga.kernel.state import SAFE_DISTANCE, Ram, hold
+from onnx_fpga.kernel.types import WordType
+from onnx_fpga.kernel.words import Word, dot, lanes, relayed
 
 _MAX_ELEMENT_LANES = 128
 
 
-def _walk(shape: Sequence[int], loops: Sequence[Loop], lanes: Sequence[Loop], start: int) -> Walk:
-    kept = (tuple(loop for loop in group if loop.count > 1) for group in (loops, lanes))
+def _walk(shape: Sequence[int], loops: Sequence[Loop], across: Sequence[Loop], start: int) -> Walk:
+    kept = (tuple(loop for loop in group if loop.count > 1) for group in (loops, across))
     return Walk(Shape(shape), next(kept), next(kept), start)
 
 
 @dataclass(frozen=True, eq=False)
-class Systolic(Engine):
+class Systolic(NodeEngine):
     """Each of `chain` elements computes one row of a tile of the result.
 
     In a round, an element holds `depth_lanes` values of its row of the left operand, while the
@@ -47,7 +52,7 @@ class Systolic(Engine):
     rest: bool
 
     @classmethod
-    def candidates(cls, node: Node) -> Iterator[Engine]:
+    def candidates(cls, target: Target, node: Node) -> Iterator[NodeEngine]:
         if not isinstance(op := node.op, ops.MatMul):
             return
         column_options = lane_counts(op.columns, padded=True)
@@ -59,9 +64,9 @@ class Systolic(Engine):
             for column_lanes in column_options:
                 if depth_lanes * column_lanes > _MAX_ELEMENT_LANES:
                     break
-                yield cls(node, op, chain, depth_lanes, column_lanes, rest=False)
+                yield cls(target, node, op, chain, depth_lanes, column_lanes, rest=False)
                 if max(ceil_div(op.columns, column_lanes), chain) < settling_time("add", op.dtype):
-                    yield cls(node, op, chain, depth_lanes, column_lanes, rest=True)
+                    yield cls(target, node, op, chain, depth_lanes, column_lanes, rest=True)
 
     @property
     def _rounds(self) -> int:
@@ -80,14 +85,23 @@ class Systolic(Engine):
         return self._rounds * self._round_ticks
 
     @property
+    def _multiply_start(self) -> int:
+        """The iteration in which the first round's last left word arrives."""
+        return self.chain - 1
+
+    @property
+    def _drain_start(self) -> int:
+        return self._multiply_start + self._tile_ticks + SAFE_DISTANCE
+
+    @property
     def _drain_gap(self) -> int:
         """Results leave evenly over the next tile's time. A burst would need a deep FIFO."""
         return self._tile_ticks // (self.chain * self._folds)
 
     @property
-    def knobs(self) -> Knobs:
-        lanes = {"rows": self.chain, "inputs": self.depth_lanes, "outputs": self.column_lanes}
-        return {**lanes, "rest": self.rest}
+    def parallelism(self) -> Knobs:
+        widths = {"rows": self.chain, "inputs": self.depth_lanes, "outputs": self.column_lanes}
+        return {**widths, "rest": self.rest}
 
     @property
     def family(self) -> int:
@@ -101,12 +115,8 @@ class Systolic(Engine):
     def iterations(self) -> int:
         return self.op.batch * self.op.rows // self.chain * self._tile_ticks
 
-    @property
-    def drain(self) -> int:
-        return self._round_ticks + self._tile_ticks + SAFE_DISTANCE
-
-    @property
-    def inputs(self) -> Sequence[Walk]:
+    @cached_property
+    def walks(self) -> Sequence[Walk]:
         op, tiles = self.op, self.op.rows // self.chain
         left = _walk(
             (op.batch * tiles, self.chain, op.depth),
@@ -127,12 +137,12 @@ class Systolic(Engine):
                 Loop(self._folds, 2, self.column_lanes, 1),
             ],
             [Loop(self.column_lanes, 2), Loop(self.depth_lanes, 1)],
-            self._round_ticks,
+            self._multiply_start,
         )
         return [left, right, *[self._draining(per_row=False)] * (op.has_bias + op.parameters)]
 
-    @property
-    def output(self) -> Walk:
+    @cached_property
+    def result_walk(self) -> Walk:
         return self._draining(per_row=True)
 
     def _draining(self, per_row: bool) -> Walk:
@@ -145,14 +155,8 @@ class Systolic(Engine):
                 Loop(self._folds, 2, self.column_lanes, self._drain_gap),
             ],
             [Loop(self.column_lanes, 2)],
-            self.drain,
+            self._drain_start,
         )
-
-    @property
-    def _accumulator(self) -> Accumulator:
-        dtype, lanes = working_type(self.op.dtype), self.chain * self.column_lanes
-        timing = self._rounds, self._folds, self._round_ticks
-        return Accumulator("add", dtype, lanes, *timing, is_fused=self.depth_lanes == 1)
 
     @property
     def _result_slots(self) -> int:
@@ -161,73 +165,56 @@ class Systolic(Engine):
         first_write = self._tile_ticks - self._round_ticks
         return ceil_div(last_read + SAFE_DISTANCE - first_write, self._tile_ticks)
 
-    @property
-    def latency(self) -> int:
-        totals = self._accumulator
-        products = self.chain + dot_latency(self.depth_lanes, totals.dtype)
-        return products + totals.latency + formula_latency(self.op.epilogue)
-
-    def expand(self, kernel: KernelBuilder, ports: Ports) -> None:
-        totals = self._accumulator
-        left = kernel.word(self.node.inputs[0].dtype, self.depth_lanes)
-        waiting, held = (kernel.registers(hint, left, self.chain) for hint in ("waiting", "held"))
-        results = kernel.memory(
-            "results", kernel.word(totals.dtype, totals.lanes), self._result_slots * self._folds
-        )
-        tick = cycle(kernel, "tick", self._round_ticks)
-        with kernel.when(f"{tick} == 0"), kernel.unrolled(self.chain, "element") as element:
-            kernel.line(f"{held}[{element}] = {waiting}[{element}];")
-        with kernel.when(all_of([ports.filling, f"{tick} < {self.chain}"])):
-            kernel.line(f"{waiting}[{tick}] = {ports.reads[0]()};")
-        # The multipliers trail the loader by one round, at the start and at the end.
-        loaded = kernel.counter("loaded")
-        with kernel.when(f"{loaded} && {tick} < {self._folds}"):
-            self._multiply(kernel, ports, held, results)
-        with kernel.when(f"{tick} == {self._round_ticks - 1}"):
-            kernel.line(f"{loaded} = {ports.filling};")
-        with kernel.when(after(kernel, "draining", self.drain)):
-            words = self.chain * self._folds
-            tile = Walk(Shape([words]), (Loop(words, 0, 1, self._drain_gap),), ())
-            with kernel.when(during(kernel, tile, cycle(kernel, "drain_tick", self._tile_ticks))):
+    def compute(self, kernel: KernelBuilder, ports: Ports) -> None:
+        tick = kernel.cycle("tick", self._round_ticks)
+        with kernel.when(within(tick, 0, self.chain)):
+            element = (
+                tick if self.chain == self._round_ticks else kernel.cycle("element", self.chain)
+            )
+            waiting = hold("waiting", kernel.put(ports.read(0), element), slots=self.chain)
+        sums = WordType(sum_type(self.node, self.op), self.chain * self.column_lanes)
+        results = Ram("results", sums, self._result_slots * self._folds)
+        with ports.part("multiply", self._multiply_start):
+            self._multiply(kernel, ports, waiting, results)
+        with ports.part("drain", self._drain_start):
+            busy = self.chain * self._folds * self._drain_gap
+            with (
+                kernel.when(within(kernel.cycle("drain_tick", self._tile_ticks), 0, busy)),
+                kernel.when(at(kernel.cycle("gap", self._drain_gap), 0)),
+            ):
                 self._drain(kernel, ports, results)
 
-    def _multiply(self, kernel: KernelBuilder, ports: Ports, held: str, results: str) -> None:
-        totals, inputs, outputs = self._accumulator, self.depth_lanes, self.column_lanes
-        nest = Nest(kernel, "fold", [self._rounds, self._folds])
-        right = kernel.word(self.node.inputs[1].dtype, inputs * outputs)
-        passing = kernel.variable(right, "passing", ports.reads[1]())
-        terms = kernel.variable(kernel.word(totals.dtype, totals.lanes), "products")
-        with kernel.unrolled(self.chain, "element") as element:
-            with kernel.unrolled(outputs, "output") as output:
+    def _multiply(self, kernel: KernelBuilder, ports: Ports, waiting: Word, results: Ram) -> None:
+        inputs, total = self.depth_lanes, results.word.element
+        tick = kernel.cycle("round_tick", self._round_ticks)
+        with kernel.when(at(tick, 0)):
+            held = hold("held", kernel.put(waiting))
+        with kernel.when(within(tick, 0, self._folds)):
+            nest, right = kernel.nest("fold", [self._rounds, self._folds]), ports.read(1)
 
-                def factors(i: str) -> tuple[str, str]:
-                    across = linear((inputs, output), (1, i))
-                    return f"{held}[{element}].v[{i}]", f"{passing}.v[{across}]"
+            def element(place: Place) -> Word:
+                left, passing = held.run(place * inputs, inputs), relayed(right, place)
+                return lanes(
+                    "row",
+                    {"output": self.column_lanes},
+                    lambda output: dot(left, passing.run(output * inputs, inputs), total),
+                )
 
-                value = dot(kernel, totals.dtype, inputs, factors, None, factor_bits(self.node))
-                kernel.line(f"{terms}.v[{linear((outputs, element), (1, output))}] = {value};")
-            # The register between neighbours is what makes the array systolic, not a broadcast.
-            with kernel.unrolled(right.lanes) as lane:
-                kernel.line(f"{passing}.v[{lane}] = __fpga_reg({passing}.v[{lane}]);")
-        with totals.total(kernel, terms, *nest.positions) as total:
-            slot = cycle(kernel, "slot", self._result_slots * self._folds)
-            kernel.line(f"{results}[{slot}] = {total};")
-        nest.advance()
+            terms = lanes("products", {"element": self.chain}, element)
+            totals = Accumulator("add", total, self._rounds, self._folds, self._round_ticks)
+            with totals.finished(kernel, terms, nest.position(0), nest.position(1)) as sums:
+                kernel.store(results, kernel.cycle("result", results.depth), sums)
 
-    def _drain(self, kernel: KernelBuilder, ports: Ports, results: str) -> None:
-        totals, outputs = self._accumulator, self.column_lanes
-        nest = Nest(kernel, "drained", [self._result_slots, self.chain, self._folds])
-        slot = nest.track("drain_slot", [self._folds, 0, 1])
-        first = nest.track("drain_lane", [0, outputs, 0])
-        kernel.charge(Resources(aluts=kernel.word(totals.dtype, totals.lanes).bits / 3))
-        per_column = [read() for read in ports.reads[2:]]
-        result = kernel.variable(kernel.word(self.node.output.dtype, outputs), "y")
-        with kernel.unrolled(outputs) as lane:
-            own = [f"{word}.v[{lane}]" for word in per_column]
-            value = f"{results}[{slot}].v[{linear((1, first), (1, lane))}]"
+    def _drain(self, kernel: KernelBuilder, ports: Ports, results: Ram) -> None:
+        nest = kernel.nest("drained", [self._result_slots, self.chain, self._folds])
+        address = nest.track("drain_at", [self._folds, 0, 1])
+        sums = kernel.load(results, address, nest.position(1), self.column_lanes)
+        per_column = ports.read_from(2)
+
+        def result(lane: Place) -> Scalar:
+            total, own = sums[lane], [word[lane] for word in per_column]
             if self.op.has_bias:
-                biased = operate(kernel, "add", totals.dtype, value, own.pop(0))
-                value = kernel.let(c_type(totals.dtype), "t", biased)
-            kernel.line(f"{result}.v[{lane}] = {finish(kernel, self.op, value, own)};")
-        ports.write(result)
-        nest.advance()
+                total = apply("add", total, own.pop(0).cast(total.type.dtype)).to(total.type)
+            return finish(kernel, self.op, total, own)
+
+        ports.write(lanes("y", {"lane": self.column_lanes}, result))

@@ -5,26 +5,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnx_fpga.hardware import costs
-from onnx_fpga.hardware.builder import KernelBuilder
-from onnx_fpga.hardware.counters import Nest, cycle
-from onnx_fpga.hardware.dram import DRAM_LATENCY, DramAccess, Region, as_beats, beat_for, take_word
-from onnx_fpga.hardware.stage import Stage
+from onnx_fpga.expansions.engine import Engine
+from onnx_fpga.hardware.blocks.dram import DramAccess, Region, as_beats, beat_for, load_word
+from onnx_fpga.hardware.blocks.feeds import stream_of, word_type
+from onnx_fpga.ir.graph import Tensor
 from onnx_fpga.ir.shape import Shape, ceil_div
 from onnx_fpga.ir.stream import Loop, Stream, Walk
-from onnx_fpga.ir.types import Array
+from onnx_fpga.kernel.builder import KernelBuilder
+from onnx_fpga.kernel.scalars import Scalar
 
 _BURST_BEATS = 16
 
 
 @dataclass(frozen=True, eq=False)
-class WeightReader(Stage):
+class WeightReader(Engine):
     """The weights are laid out in the walk's order. A pass, the words between two replays, starts
     a beat and is read in one long burst."""
 
-    values: Array
+    weights: Tensor
     walk: Walk
-    port_bits: int
 
     @cached_property
     def _outer(self) -> tuple[Loop, ...]:
@@ -39,12 +38,14 @@ class WeightReader(Stage):
     @cached_property
     def dram(self) -> DramAccess:
         lanes, distinct = self.walk.width, self._passes // self.walk.replays
-        beat = beat_for(self.values.dtype, lanes, self.port_bits)
+        beat = beat_for(self.weights.dtype, lanes, self.target.board.dram_port_bits)
+        values = self.weights.value
+        assert values is not None
         payload = beat.lanes // lanes * lanes
         pass_beats = ceil_div(self.walk.visits // self._passes * lanes, payload)
         region = Region(
             distinct * pass_beats,
-            lambda: as_beats(self.walk.words_of(self.values).reshape(distinct, -1), beat, payload),
+            lambda: as_beats(self.walk.words_of(values).reshape(distinct, -1), beat, payload),
         )
         return DramAccess(beat, payload, self._passes * pass_beats, region)
 
@@ -58,39 +59,29 @@ class WeightReader(Stage):
 
     @property
     def outputs(self) -> Sequence[Stream]:
-        return [self.walk.as_given(self.values.dtype)]
+        return [stream_of(self.weights, self.walk.width, size=self.period * self.walk.width)]
 
     @property
     def period(self) -> int:
         return self.walk.visits
 
     @property
-    def latency(self) -> int:
-        return DRAM_LATENCY
-
-    @property
     def own_depth(self) -> int:
         """Double buffering: one burst arrives while the layer uses the one before."""
-        return 2 * _BURST_BEATS * self._words_per_beat
+        in_flight = self.latency * self.target.reserves_room
+        return 2 * _BURST_BEATS * self._words_per_beat + in_flight
 
     def expand(self, kernel: KernelBuilder) -> None:
-        beat = self.dram.declare(kernel, costs.DRAM_LOAD)
-        words, pass_beats = (
-            self.period // self._passes,
-            int(self.dram.beats_per_frame) // self._passes,
-        )
+        pass_beats = int(self.dram.beats_per_frame) // self._passes
         counts = [1 if loop.axis is None else loop.count for loop in self._outer]
         strides = [
             stride * pass_beats * (n > 1) for n, stride in zip(counts, Shape(counts).strides)
         ]
-        nest = Nest(kernel, "at", [*(loop.count for loop in self._outer), pass_beats])
-        address, part = nest.track("address", [*strides, 1]), kernel.counter("part")
-        with kernel.when(f"{part} == 0"):
-            kernel.line(f"{beat} = dram[{address}];")
-            nest.advance()
-        word = kernel.word(self.values.dtype, self.walk.width)
-        kernel.send(0, take_word(kernel, beat, word, part))
-        ends_pass = f"{cycle(kernel, 'sent', words)} == {words - 1}"
-        kernel.line(
-            f"{part} = {ends_pass} || {part} == {self._words_per_beat - 1} ? 0 : {part} + 1;"
-        )
+
+        def address() -> Scalar:
+            nest = kernel.nest("at", [*(loop.count for loop in self._outer), pass_beats])
+            return nest.track("address", [*strides, 1])
+
+        sent = kernel.nest("sent", [self.period // self._passes])
+        part = sent.track("part", [1], modulus=self._words_per_beat)
+        kernel.send(0, load_word(kernel, word_type(self.outputs[0]), part, address))

@@ -1,16 +1,15 @@
 """A compiler from ONNX to streaming designs for Intel FPGAs."""
 
 from onnx_fpga import backend
-from onnx_fpga.compiler import compile
-from onnx_fpga.design import Design, load
+from onnx_fpga.design import Design, compile, load
 from onnx_fpga.errors import Error, MismatchError
 from onnx_fpga.frontend import Value, call_op, register_op
 from onnx_fpga.hardware.boards import Board
 from onnx_fpga.ir.shape import Shape
-from onnx_fpga.pytorch import from_torch
-from onnx_fpga.quantise import quantise
-from onnx_fpga.sweeps.explore import explore
-from onnx_fpga.synthesis.reader import read_synthesis
+from onnx_fpga.tools.pytorch import from_torch
+from onnx_fpga.tools.quantise import quantise
+from onnx_fpga.tools.sweeps.explore import explore
+from onnx_fpga.tools.synthesis.reader import read_synthesis
 
 __all__ = [
     "Board",

@@ -19,7 +19,8 @@ from onnx_fpga.errors import InputError, UnsupportedError
 from onnx_fpga.frontend import NeedsConstant, import_model
 from onnx_fpga.frontend.integers import byte_type
 from onnx_fpga.frontend.loading import ModelSource, load_model
-from onnx_fpga.hardware.boards import Board, find_board
+from onnx_fpga.hardware.boards import Board
+from onnx_fpga.hardware.targets import find_target
 from onnx_fpga.ir.graph import Graph
 from onnx_fpga.ir.types import Array
 from onnx_fpga.schedule.choices import Choices, ScheduleSource
@@ -41,7 +42,7 @@ class PreparedModel(base.BackendRep):
         runner: str | None = None,
     ) -> None:
         self._model, self._runner = model, runner
-        self._options = find_board(board), dsps, cycles, Choices.read(schedule)
+        self._options = find_target("opencl", board), dsps, cycles, Choices.read(schedule)
         weights = {tensor.name for tensor in model.graph.initializer}
         self._names = [info.name for info in model.graph.input if info.name not in weights]
         self._design: Design | None = None
@@ -54,7 +55,7 @@ class PreparedModel(base.BackendRep):
         changed = any(not np.array_equal(x, feeds[name]) for name, x in self._settings.items())
         if self._design is None or changed or shapes != self._shapes:
             graph, settings = self._specialise(feeds)
-            self._design = compile_graph(graph, *self._options)
+            self._design = Design(compile_graph(graph, *self._options))
             self._shapes, self._settings = shapes, settings
         data = {
             n: x.astype(byte_type(x.dtype)) for n, x in feeds.items() if n not in self._settings

@@ -1,7 +1,7 @@
 import pytest
 
 from onnx_fpga.check import check_source
-from onnx_fpga.codegen.opencl import generate_opencl
+from onnx_fpga.codegen.code import PipelineCode
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -14,11 +14,16 @@ def private_build_cache(tmp_path_factory):
 
 @pytest.fixture(autouse=True, scope="session")
 def every_design_obeys_the_hardware_rules():
-    def checked(netlist):
-        source = generate_opencl(netlist)
-        assert check_source(source) == []
-        return source
+    generate = PipelineCode._generate
+
+    def checked(code, language, name):
+        files = generate(code, language, name)
+        if language == "opencl":
+            assert check_source(files["kernels.cl"]) == []
+        else:
+            code.files("opencl")
+        return files
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("onnx_fpga.codegen.program.generate_opencl", checked)
+        patch.setattr(PipelineCode, "_generate", checked)
         yield

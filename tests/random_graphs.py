@@ -6,15 +6,13 @@ import random
 import numpy as np
 from models import make_model, seeded
 from onnx import helper
+from passes import ready_to_schedule
 
-from onnx_fpga.compiler import graph_passes
 from onnx_fpga.expansions import engines_for
-from onnx_fpga.frontend import import_model
-from onnx_fpga.hardware.boards import BOARDS
-from onnx_fpga.hardware.layer import Layer, feeds_of
+from onnx_fpga.hardware.targets import find_target
 from onnx_fpga.ir.graph import Node
 from onnx_fpga.ir.shape import divisors
-from onnx_fpga.schedule.naming import units_of
+from onnx_fpga.schedule.naming import layers_of
 
 MAX_ELEMENTS = 3000
 
@@ -188,20 +186,16 @@ class RandomGraph:
         self.node("Tile", [x, repeats], [size * n for size, n in zip(shape, repeats)])
 
 
-def random_schedule(model, seed, widest=48):
+def random_schedule(model, seed, widest=48, target="opencl"):
     """Any legal engine for each layer, wherever its weights may live, whatever it costs."""
-    chance, board = random.Random(seed), BOARDS["pac_s10"]
-    graph = import_model(model)
-    for transform in graph_passes(board):
-        graph = transform(graph)
+    chance, target = random.Random(seed), find_target(target, "pac_s10")
     layers = {}
-    for unit in units_of(graph, board, {}):
-        if isinstance(unit.role, Node):
-            every = [e for node in unit.placements(0) for e in engines_for(node)]
+    for layer in layers_of(ready_to_schedule(model, target), target, {}):
+        if isinstance(layer.role, Node):
+            every = [e for node in layer.placements(0) for e in engines_for(target, node)]
             narrow = [e for e in every if e.width <= max(widest, min(x.width for x in every))]
-            engine = chance.choice([e for e in narrow if feeds_of(e) is not None])
-            feeds = feeds_of(engine)
-            loads = [chance.choice(f.gather.load_widths()[:6]) for f in feeds.values() if f.gather]
-            layer = Layer(engine, feeds, tuple(loads))
-            layers[unit.name] = {"engine": layer.kind, **layer.knobs}
-    return {"replicas": chance.choice([1, 1, 1, 2]), "layers": layers}
+            engine = chance.choice([e for e in narrow if e.feeds is not None])
+            gathers = [feed.gather for feed in engine.feeds.values() if feed.gather]
+            engine = engine.loading(tuple(chance.choice(g.load_widths()[:6]) for g in gathers))
+            layers[layer.name] = {"engine": engine.kind, **engine.knobs}
+    return {"replicas": min(chance.choice([1, 1, 1, 2]), target.max_replicas), "layers": layers}

@@ -1,4 +1,5 @@
-"""Small designs for the tests of saving and building. As a script, it rewrites the fixture."""
+"""Small designs for the tests of saving and building. As a script, it writes the newest format's
+fixture, which must stay as it is once that format is released."""
 
 import shutil
 import warnings
@@ -9,7 +10,7 @@ from models import parse_model, reference, seeded_feeds
 
 import onnx_fpga
 
-FORMAT_1 = Path(__file__).with_name("fixtures") / "design_format_1"
+FIXTURES = {n: Path(__file__).with_name("fixtures") / f"design_format_{n}" for n in (1, 2)}
 TINY_BOARD = onnx_fpga.Board("tiny", alms=400_000, dsps=64, ram_blocks=100, dram_gb_per_s=20)
 
 
@@ -42,7 +43,7 @@ def dram_case(frames, replicas):
         design = onnx_fpga.compile(
             model, TINY_BOARD, dsps=64, schedule={"replicas": replicas, "layers": layers}
         )
-    assert [memory.data is None for memory in design._program.memories].count(False) == 2
+    assert [memory.data is None for memory in design._code.program.memories].count(False) == 2
     assert "SpillReader" in [layer.engine for layer in design.report().layers]
     scale = {"s": np.array(0.5, np.float32)}
     parts = [seeded_feeds(model, seed) | scale for seed in range(frames)]
@@ -57,8 +58,8 @@ def contents(folder):
 
 
 if __name__ == "__main__":
-    # Once format 1 is released, the fixture must stay as it is.
-    shutil.rmtree(FORMAT_1, ignore_errors=True)
+    fixture = FIXTURES[max(FIXTURES)]
+    shutil.rmtree(fixture, ignore_errors=True)
     schedule = {"layers": {"dense": {"weights": "dram"}}}
-    onnx_fpga.compile(dense_model(), dsps=4, schedule=schedule).save(FORMAT_1)
-    (FORMAT_1 / ".onnx_fpga-lock").unlink(missing_ok=True)
+    onnx_fpga.compile(dense_model(), dsps=4, schedule=schedule).save(fixture)
+    (fixture / ".onnx_fpga-lock").unlink(missing_ok=True)

@@ -71,7 +71,32 @@ def test_the_sdfg_has_a_library_node_for_each_kernel(axpy):
     axpy.sdfg.validate()
     nodes = [n for n, _ in axpy.sdfg.all_nodes_recursive() if isinstance(n, dace.nodes.LibraryNode)]
     assert len(nodes) == axpy.source.count("__kernel") == len(axpy.report().layers)
-    assert dace.Config.get("compiler", "fpga", "vendor") != "intel_fpga"
+    assert {"opencl", "sycl", "simulator"} <= set(nodes[0].implementations)
+    assert dace.Config.get_bool("optimizer", "detect_control_flow"), "the user's settings stay"
+
+
+def test_the_sdfg_has_true_volumes():
+    model = parse_model("g (float[6, 8] x) => (y) { [dense] y = MatMul(x, w) }", w=(8, 4))
+    layers = {"read x": {"lanes": 2}, "dense": {"inputs": 2, "outputs": 1}, "write y": {"lanes": 1}}
+    sdfg = onnx_fpga.compile(model, schedule={"layers": layers}).sdfg
+    volumes = {e.data.data: e.data.volume / dace.symbol("frames") for e in sdfg.start_block.edges()}
+    assert volumes == {"in0": 48, "c0_read_x": 24, "c1_dense": 24, "out0": 24}
+
+
+def test_long_names_get_labels_and_a_schedule_takes_either():
+    model = parse_model(
+        "g (float[1, 8] x) => (y) { a = MatMul(x, v) y = MatMul(a, w) }", v=(8, 8), w=(8, 4)
+    )
+    model.graph.node[0].name, model.graph.node[1].name = "model/dense/MatMul;" * 9, "matmul1"
+    name = model.graph.node[0].name
+    design = onnx_fpga.compile(model, cycles=64)
+    labels = {layer.name: layer.label for layer in design.report().layers}
+    assert (labels[name], labels["matmul1"]) == ("matmul1#2", "matmul1")
+    assert name not in str(design.report()) and "void k1_matmul1_2(" in design.source
+    assert design.report().bottleneck.name == name
+    for key in (name, labels[name]):
+        pinned = onnx_fpga.compile(model, schedule={"layers": {key: {"outputs": 2}}})
+        assert pinned.schedule["layers"][name]["outputs"] == 2
 
 
 @pytest.mark.parametrize("runner", RUNNERS)

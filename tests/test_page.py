@@ -14,11 +14,13 @@ class Page(HTMLParser):
     def __init__(self, html):
         super().__init__()
         self.tags, self.attributes, self.texts = set(), set(), []
+        self.titles = set()
         self.feed(html)
 
     def handle_starttag(self, tag, attrs):
         self.tags.add(tag)
         self.attributes.update(name for name, _ in attrs)
+        self.titles.add(dict(attrs).get("title"))
 
     def handle_data(self, data):
         self.texts.append(data)
@@ -36,7 +38,8 @@ def test_the_page_shows_the_design_and_keeps_names_as_text(tmp_path):
     design.save_report(tmp_path / "page.html")
     page, report = Page((tmp_path / "page.html").read_text("utf-8")), design.report()
     assert not page.tags & {"script", "img", "link"} and not page.attributes & {"src", "href"}
-    assert page.texts.count(NAME) == 3, "in the cycles, the graph and the timeline"
+    assert page.texts.count("matmul1") == 3, "in the cycles, the graph and the timeline"
+    assert NAME in page.titles and page.texts.count("bottleneck") == 1
     assert {"estimated", "counted", "bottleneck", "eliminate_reshapes"} <= set(page.texts)
     assert f"{design.simulate().latency_cycles:,}" in page.texts
     drawn = re.findall(r"(\d+) lanes?, FIFO (\d+)", " ".join(page.texts))
@@ -56,5 +59,5 @@ def test_the_command_can_skip_counting(tmp_path, monkeypatch):
 
 def test_a_notebook_shows_the_summary():
     page = Page(onnx_fpga.compile(residual_model())._repr_html_())
-    assert {NAME, "DSP blocks", "estimated"} <= set(page.texts)
+    assert {"matmul1", "DSP blocks", "estimated"} <= set(page.texts)
     assert not page.tags & {"script", "html"}

@@ -1,1 +1,1 @@
-"""Turns a pipeline into an SDFG and, through DaCe, into OpenCL."""
+"""Makes a pipeline into an SDFG, and prints that through DaCe in each language."""

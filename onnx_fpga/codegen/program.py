@@ -1,85 +1,103 @@
-"""Describes a netlist to the runners."""
+"""What a host needs to know to launch a design. It is read off the SDFG."""
 
-from collections.abc import Sequence
+from __future__ import annotations
+
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from onnx_fpga.codegen.netlist import Instance, Netlist
-from onnx_fpga.codegen.opencl import generate_opencl
-from onnx_fpga.hardware.boards import Board
-from onnx_fpga.hardware.dram import Region
-from onnx_fpga.ir.graph import Graph, Port
-from onnx_fpga.runtime.program import (
-    BufferSpec,
-    ChannelSpec,
-    KernelSpec,
-    MemorySpec,
-    Program,
-    TensorSpec,
-)
+from onnx_fpga.ir.shape import Shape, ceil_div
+from onnx_fpga.ir.types import Array
+
+# A launch is kept this small, so that memory stays flat and Ctrl-C is answered soon.
+_LAUNCH_BYTES = 2**23
+_LAUNCH_STEPS = 2**26
 
 
-def build_program(netlist: Netlist, graph: Graph, board: Board) -> Program:
-    instances = netlist.instances
-    readers = {wire: number for number, i in enumerate(instances) for wire in i.inputs}
-    channels = (
-        ChannelSpec(
-            wire.name, wire.depth, wire.word.bytes, wire.stream.words, number, readers[wire]
-        )
-        for number, instance in enumerate(instances)
-        for wire in instance.outputs
-    )
-    memories = _memories(instances)
-    places = {key: place for place, key in enumerate(memories)}
-    return Program(
-        generate_opencl(netlist),
-        tuple(map(_tensor, graph.inputs)),
-        tuple(map(_tensor, graph.outputs)),
-        tuple(_kernel(instance, places.get(_memory_key(instance))) for instance in instances),
-        tuple(channels),
-        tuple(memories.values()),
-        max((instance.replica for instance in instances), default=0) + 1,
-        board.dram_bytes_per_cycle,
-    )
+@dataclass(frozen=True)
+class TensorSpec:
+    """An input or output of the model, for one frame."""
+
+    name: str
+    dtype: str
+    shape: Shape
 
 
-def _tensor(port: Port) -> TensorSpec:
-    return TensorSpec(port.name, port.tensor.dtype.name, port.shape)
+@dataclass(frozen=True)
+class BufferSpec:
+    """DRAM for an input or output. It holds `tensor` in beats of `beat` elements, of which the
+    first `payload` are data."""
+
+    tensor: TensorSpec
+    is_output: bool
+    beat: int
+    payload: int
+
+    def beats(self, frames: int) -> int:
+        return ceil_div(frames * self.tensor.shape.size, self.payload)
 
 
-def _memory_key(instance: Instance) -> tuple[Region, int] | None:
-    """Replicas share weights, but each spills to its own memory."""
-    access = instance.kernel.stage.dram
-    if not access or not access.region:
-        return None
-    return access.region, 0 if access.region.values else instance.replica
+@dataclass(frozen=True, eq=False)
+class MemorySpec:
+    """DRAM that lasts as long as the design: weights, whose `data` is uploaded once, or room for
+    what the kernels spill. In Verilog, it starts at the byte address `base`."""
+
+    name: str
+    beats: int
+    beat_bytes: int
+    data: Array | None = field(repr=False)
+    base: int = 0
 
 
-def _memories(instances: Sequence[Instance]) -> dict[tuple[Region, int] | None, MemorySpec]:
-    memories: dict[tuple[Region, int] | None, MemorySpec] = {}
-    for instance in instances:
-        key, access = _memory_key(instance), instance.kernel.stage.dram
-        if key and access and key not in memories:
-            region = key[0]
-            data = np.ascontiguousarray(region.values()) if region.values else None
-            memories[key] = MemorySpec(instance.name, region.beats, access.beat.bytes, data)
-    return memories
+@dataclass(frozen=True)
+class KernelSpec:
+    """A kernel takes its steps. One with DRAM takes a pointer first, and the beats there last.
+    That DRAM is its `buffer`, or the `memory` at that position in the program."""
+
+    name: str
+    layer: str
+    replica: int
+    period: int
+    tail: int
+    latency: int
+    private_bytes: int
+    dram_bytes_per_frame: float
+    buffer: BufferSpec | None
+    memory: int | None
+
+    def steps(self, frames: int) -> int:
+        return frames * self.period + self.tail
 
 
-def _kernel(instance: Instance, memory: int | None) -> KernelSpec:
-    kernel, stage, buffer = instance.kernel, instance.kernel.stage, None
-    if stage.dram and isinstance(kernel.role, Port):
-        beat, payload = stage.dram.beat.lanes, stage.dram.payload
-        buffer = BufferSpec(_tensor(kernel.role), not instance.outputs, beat, payload)
-    return KernelSpec(
-        name=instance.name,
-        layer=kernel.name,
-        replica=instance.replica,
-        period=stage.period,
-        tail=stage.tail,
-        latency=stage.latency,
-        private_bytes=instance.body.private_bytes,
-        dram_bytes_per_frame=stage.dram.bytes_per_frame if stage.dram else 0,
-        buffer=buffer,
-        memory=memory,
-    )
+@dataclass(frozen=True)
+class ChannelSpec:
+    """`writer` and `reader` are positions among the kernels. `words` pass in each frame.
+    A channel runs forwards, unless it returns a spill's free blocks."""
+
+    name: str
+    depth: int
+    word_bytes: int
+    words: int
+    writer: int
+    reader: int
+
+
+@dataclass(frozen=True)
+class Program:
+    """Kernels are in topological order, one replica after another."""
+
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    kernels: tuple[KernelSpec, ...]
+    channels: tuple[ChannelSpec, ...]
+    memories: tuple[MemorySpec, ...]
+    replicas: int
+    dram_bytes_per_cycle: float
+
+    @property
+    def frames_per_launch(self) -> int:
+        """The most frames that each replica takes in one launch."""
+        tensors = [kernel.buffer.tensor for kernel in self.kernels if kernel.buffer]
+        size = sum(t.shape.size * np.dtype(t.dtype).itemsize for t in tensors)
+        steps = sum(kernel.period for kernel in self.kernels)
+        return max(min(_LAUNCH_BYTES // max(size, 1), _LAUNCH_STEPS // max(steps, 1)), 1)

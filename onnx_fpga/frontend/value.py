@@ -45,7 +45,7 @@ class Value:
     sub_byte: DType | None = None
 
     @staticmethod
-    def of(array: ArrayLike, dtype: DTypeLike = None) -> Value:
+    def of(array: ArrayLike, dtype: DTypeLike | None = None) -> Value:
         """A constant."""
         with np.errstate(all="ignore"):
             return Value(Tensor.constant(np.asarray(array, dtype)))

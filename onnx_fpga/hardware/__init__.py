@@ -1,1 +1,1 @@
-"""What engines are built from: boards, costs, the kernel builder and reusable blocks."""
+"""Boards and targets, and the blocks that engines share."""

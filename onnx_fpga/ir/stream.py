@@ -10,7 +10,7 @@ from itertools import chain, pairwise
 import numpy as np
 
 from onnx_fpga.ir.shape import Shape, ceil_div
-from onnx_fpga.ir.types import Array, DType
+from onnx_fpga.ir.types import Array, DType, Span
 
 
 @dataclass(frozen=True)
@@ -18,17 +18,14 @@ class Stream:
     """`size` elements a frame, in row-major order, `lanes` to a word.
 
     Every `row` elements start a new word, so a row that `lanes` does not divide ends in padding.
-    A stream without padding has `row == lanes`.
+    A stream without padding has `row == lanes`. Integers lie within `span`, which sets their width.
     """
 
     dtype: DType
     size: int
     lanes: int
     row: int
-
-    @staticmethod
-    def dense(dtype: DType, size: int, lanes: int) -> Stream:
-        return Stream(dtype, size, lanes, lanes)
+    span: Span | None = None
 
     @property
     def words_per_row(self) -> int:
@@ -95,19 +92,15 @@ class Walk:
             repeats *= loops.pop().count
         return Walk(self.shape, tuple(loops), self.lanes, self.start), repeats
 
-    def as_stream(self, dtype: DType) -> Stream | None:
-        """The stream that delivers these words in this order, if there is one."""
+    @cached_property
+    def row(self) -> int | None:
+        """The row of the stream that delivers these words in this order, if there is one."""
         visits = self.loops + self.lanes
         axes = [loop.axis for loop in visits if loop.axis is not None]
         if len(axes) < len(visits) or any(outer > inner for outer, inner in pairwise(axes)):
             return None
         padded = [axis for axis in axes if self.reach(axis) > self.shape[axis]]
-        row = math.prod(self.shape[padded[0] :]) if padded else self.width
-        return Stream(dtype, self.shape.size, self.width, row)
-
-    def as_given(self, dtype: DType) -> Stream:
-        """The stream that carries one word for each visit."""
-        return Stream.dense(dtype, self.visits * self.width, self.width)
+        return math.prod(self.shape[padded[0] :]) if padded else self.width
 
     def over(self, shape: Shape) -> Walk | None:
         """The same visits to a reshaped tensor, if each loop splits evenly along its axes."""

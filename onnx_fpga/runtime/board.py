@@ -7,10 +7,10 @@ from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
+from onnx_fpga.codegen.program import Program
 from onnx_fpga.errors import RunnerError
 from onnx_fpga.ir.types import Array
 from onnx_fpga.runtime.opencl import OpenClRunner
-from onnx_fpga.runtime.program import Program
 from onnx_fpga.runtime.runner import Batch
 from onnx_fpga.runtime.worker import Worker
 
@@ -19,9 +19,9 @@ PLATFORM = "Intel(R) FPGA SDK for OpenCL(TM)"
 _IN_FLIGHT = 3
 
 
-def source_stamp(program: Program) -> str:
+def source_stamp(source: str) -> str:
     """`build.sh` adds this to the first kernel's name, which ties a bitstream to its source."""
-    return hashlib.sha256(program.source.encode()).hexdigest()[:12]
+    return hashlib.sha256(source.encode()).hexdigest()[:12]
 
 
 def find_board_device() -> str:
@@ -34,10 +34,10 @@ def _new_worker() -> Worker:
 
 
 class BoardRunner(OpenClRunner):
-    def __init__(self, program: Program, bitstream: Path) -> None:
+    def __init__(self, program: Program, source: str, bitstream: Path) -> None:
         super().__init__(program)
         self._bitstream = bitstream
-        self._names[:1] = [f"{name}_{source_stamp(program)}" for name in self._names[:1]]
+        self._names[:1] = [f"{name}_{source_stamp(source)}" for name in self._names[:1]]
 
     def _load(self) -> Worker:
         if not self._bitstream.is_file():

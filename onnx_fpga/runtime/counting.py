@@ -3,76 +3,24 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass
-from typing import Any
 
+from onnx_fpga.codegen.program import Program
 from onnx_fpga.ir.types import Array
 from onnx_fpga.progress import waiting
+from onnx_fpga.reporting.simulation import FifoCount, KernelCount, Simulation
 from onnx_fpga.runtime.frames import new_buffer
-from onnx_fpga.runtime.program import Program
 from onnx_fpga.runtime.simulator import Simulator
-from onnx_fpga.tables import format_table
 
 # Enough frames that a cycle of jitter is a small part of the interval that is measured.
 _MEASURED_CYCLES = 2000
 
 
-@dataclass(frozen=True)
-class KernelCount:
-    """Cycles per frame of this kernel's replica, in the steady state. `first_frame_done` is the
-    cycle at which the kernel finishes when one frame is sent alone."""
-
-    name: str
-    layer: str
-    busy_cycles: float
-    stalled_cycles: float
-    latency_cycles: int
-    first_frame_done: int
-
-
-@dataclass(frozen=True)
-class FifoCount:
-    name: str
-    depth: int
-    peak: int
-
-
-@dataclass(frozen=True)
-class Simulation:
-    """Counted cycles. They assume that every loop starts an iteration each cycle (II = 1), and
-    each kernel's stated `latency_cycles`."""
-
-    cycles_per_frame: int
-    latency_cycles: int
-    kernels: tuple[KernelCount, ...]
-    fifos: tuple[FifoCount, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def __str__(self) -> str:
-        kernels = [
-            [k.name, round(k.busy_cycles), round(k.stalled_cycles), k.latency_cycles]
-            for k in self.kernels
-        ]
-        return "\n\n".join(
-            [
-                f"Counted: {self.cycles_per_frame:,} cycles per frame, and "
-                f"{self.latency_cycles:,} until the first frame is out",
-                format_table(["Kernel", "Busy", "Stalled", "Latency"], kernels),
-                format_table(
-                    ["FIFO", "Depth", "Peak"], [[f.name, f.depth, f.peak] for f in self.fifos]
-                ),
-            ]
-        )
-
-
-def count_cycles(program: Program) -> Simulation:
+def count_cycles(program: Program, source: str) -> Simulation:
     """The frame time is what a run gains in length from more frames, once the pipeline is full.
     Timing never depends on data, so the inputs are zeros."""
     if not program.kernels:
         return Simulation(0, 0, (), ())
-    simulator, pacing = Simulator(program, counts_cycles=True), _dram_pacing(program)
+    simulator, pacing = Simulator(program, source, counts_cycles=True), _dram_pacing(program)
 
     def run(frames: int) -> tuple[Array, Array, Array]:
         buffers = [new_buffer(k.buffer, frames) if k.buffer else None for k in program.kernels]

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import networkx as nx
 
+from onnx_fpga.codegen.program import Program
 from onnx_fpga.errors import DeadlockError
-from onnx_fpga.runtime.program import Program
 
 
 def deadlock_error(program: Program, waits: Mapping[int, int]) -> DeadlockError:

@@ -4,18 +4,17 @@ from __future__ import annotations
 
 import math
 import os
-import re
 from collections.abc import Sequence
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
+from onnx_fpga.codegen.program import ChannelSpec, Program
 from onnx_fpga.errors import DeadlockError, RunnerError
 from onnx_fpga.ir.types import Array
 from onnx_fpga.runtime.cache import cached_build
 from onnx_fpga.runtime.deadlock import deadlock_error
 from onnx_fpga.runtime.opencl import OpenClRunner
-from onnx_fpga.runtime.program import ChannelSpec, Program
 from onnx_fpga.runtime.worker import KernelsBlocked, Worker
 
 PACKAGE = "intel-opencl-fpga-emu-rt"
@@ -59,9 +58,9 @@ class Emulator(OpenClRunner):
     waves holds a whole launch, so it has no true depth.
     """
 
-    def __init__(self, program: Program, true_depths: bool = False) -> None:
+    def __init__(self, program: Program, source: str, true_depths: bool = False) -> None:
         super().__init__(program)
-        self._true_depths = true_depths
+        self._source, self._true_depths = source, true_depths
         self._environment = emulator_environment(len(program.kernels))
         self._cuts = _wave_cuts(program)
         self._crossing = {c for c in program.channels if any(_spans(c, cut) for cut in self._cuts)}
@@ -72,22 +71,21 @@ class Emulator(OpenClRunner):
         most = super().frames_per_launch
         return min(most, max(16 * _FIFO_BYTES // crossing, 1)) if crossing else most
 
-    def _source(self) -> str:
-        frames, depths = self.frames_per_launch, {}
-        for channel in self.program.channels:
+    def _prelude(self) -> str:
+        """Gives each channel a number and a depth, which the macros after them put to use."""
+        frames, lines = self.frames_per_launch, []
+        for number, channel in enumerate(self.program.channels):
             roomy = 0 if self._true_depths else min(_FIFO_BYTES // channel.word_bytes, 4096)
             whole = channel.words * frames if channel in self._crossing else 0
-            depths[channel.name] = max(channel.depth, roomy, whole)
-        source = re.sub(
-            r"^(channel \w+ (\w+)) .*;$",
-            lambda match: f"{match[1]} __attribute__((depth({depths[match[2]]})));",
-            self.program.source,
-            flags=re.MULTILINE,
+            lines.append(f"#define NUMBER_{channel.name} {number}")
+            lines.append(f"#define DEPTH_{number} {max(channel.depth, roomy, whole)}")
+        return "\n".join(
+            [*lines, Path(__file__).with_name("emulator_prelude.cl").read_text("utf-8")]
         )
-        return Path(__file__).with_name("emulator_prelude.cl").read_text("utf-8") + source
 
     def _load(self) -> Worker:
-        worker, source = Worker("Intel's emulator", PLATFORM, self._environment), self._source()
+        worker = Worker("Intel's emulator", PLATFORM, self._environment)
+        source = self._prelude() + self._source
 
         def build(target: Path) -> None:
             target.with_suffix(".cl").write_text(source, "utf-8")
@@ -105,15 +103,14 @@ class Emulator(OpenClRunner):
         try:
             super().launch(frames, buffers)
         except KernelsBlocked as blocked:
-            raise self._deadlock(blocked.lines) from None
+            raise self._deadlock(blocked.calls) from None
 
-    def _deadlock(self, lines: Sequence[int]) -> DeadlockError:
-        source, waits = self.program.source.splitlines(), {}
-        numbers = {channel.name: n for n, channel in enumerate(self.program.channels)}
-        for line in lines:
-            for verb, name in re.findall(r"(read|write)_channel_intel\((\w+)", source[line - 1]):
-                channel = self.program.channels[numbers[name]]
-                waits[channel.reader if verb == "read" else channel.writer] = numbers[name]
+    def _deadlock(self, calls: Sequence[int]) -> DeadlockError:
+        waits = {}
+        for call in calls:
+            number, is_write = divmod(call - 1, 2)
+            channel = self.program.channels[number]
+            waits[channel.writer if is_write else channel.reader] = number
         return deadlock_error(self.program, waits)
 
 

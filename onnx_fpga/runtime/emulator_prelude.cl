@@ -8,12 +8,17 @@ long write(int fd, const int *data, ulong size);
 
 #define PATIENCE 2000
 
-__attribute__((noinline)) static void wait_a_turn(int turns, int line) {
+// Channels are declared in the order of their numbers, and each takes the host's depth.
+#define DEPTH_OF(number) DEPTH_##number
+#define NEXT_DEPTH(number) DEPTH_OF(number)
+#define depth(declared) depth(NEXT_DEPTH(__COUNTER__))
+
+__attribute__((noinline)) static void wait_a_turn(int turns, int call) {
     if (turns < PATIENCE) {
         sched_yield();
         return;
     }
-    if (turns % 64 == 0) write(REPORT_FD, &line, sizeof line);
+    if (turns % 64 == 0) write(REPORT_FD, &call, sizeof call);
     usleep(1000);
 }
 
@@ -24,7 +29,7 @@ __attribute__((noinline)) static void end_wait(void) {
 
 #define write_channel_intel(name, word) do { \
     int _turns = 0; \
-    while (!write_channel_nb_intel(name, word)) wait_a_turn(++_turns, __LINE__); \
+    while (!write_channel_nb_intel(name, word)) wait_a_turn(++_turns, 2 * NUMBER_##name + 2); \
     if (_turns >= PATIENCE) end_wait(); \
 } while (0)
 
@@ -33,7 +38,7 @@ __attribute__((noinline)) static void end_wait(void) {
     bool _ready; \
     __auto_type _word = read_channel_nb_intel(name, &_ready); \
     while (!_ready) { \
-        wait_a_turn(++_turns, __LINE__); \
+        wait_a_turn(++_turns, 2 * NUMBER_##name + 1); \
         _word = read_channel_nb_intel(name, &_ready); \
     } \
     if (_turns >= PATIENCE) end_wait(); \

@@ -7,10 +7,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
+from onnx_fpga.codegen.program import BufferSpec, TensorSpec
 from onnx_fpga.errors import InputError
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import Array
-from onnx_fpga.runtime.program import BufferSpec, TensorSpec
 
 
 def check_feeds(

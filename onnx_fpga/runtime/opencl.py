@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 
+from onnx_fpga.codegen.program import Program
 from onnx_fpga.ir.types import Array
-from onnx_fpga.runtime.program import Program
 from onnx_fpga.runtime.runner import Runner
 from onnx_fpga.runtime.worker import Worker
 

@@ -149,9 +149,9 @@ class Host:
         return event
 
     def _wait(self, events: list[Any]) -> list[int]:
-        """Waits for the kernels. If they deadlock, gives the source lines at which they wait.
+        """Waits for the kernels. If they deadlock, gives the channel calls in which they wait.
 
-        A kernel that has waited long keeps reporting its line, and reports 0 when it moves again.
+        A kernel that has waited long keeps reporting its call, and reports 0 when it moves again.
         They are deadlocked once every running kernel has reported repeatedly while none moved.
         """
         waiter = threading.Thread(target=cl.wait_for_events, args=(events,), daemon=True)
@@ -162,8 +162,8 @@ class Host:
         while waiter.is_alive():
             if self._connection.poll():
                 os._exit(1)  # The parent says nothing during a launch, so it has gone.
-            for line in self._read_reports():
-                reports = reports + Counter([line]) if line else Counter()
+            for call in self._read_reports():
+                reports = reports + Counter([call]) if call else Counter()
             before, running = running, sum(e.command_execution_status > 0 for e in events)
             if running != before:
                 reports.clear()
@@ -177,7 +177,7 @@ class Host:
         data = b""
         while select.select([self._reports], [], [], 0)[0]:
             data += os.read(self._reports, 2**16)
-        return [line for (line,) in struct.iter_unpack("i", data)]
+        return [call for (call,) in struct.iter_unpack("i", data)]
 
 
 def serve(connection: Connection, platform_name: str) -> None:

@@ -10,23 +10,11 @@ from contextlib import nullcontext
 import numpy as np
 from numpy.typing import ArrayLike
 
+from onnx_fpga.codegen.program import Program
 from onnx_fpga.ir.shape import ceil_div
 from onnx_fpga.ir.types import Array
 from onnx_fpga.progress import progress, waiting
 from onnx_fpga.runtime.frames import check_feeds, join, new_buffer, pack, unpack
-from onnx_fpga.runtime.program import Program
-
-# A launch is kept this small, so that memory stays flat and Ctrl-C is answered soon.
-_LAUNCH_BYTES = 2**23
-_LAUNCH_STEPS = 2**26
-
-
-def most_frames(program: Program) -> int:
-    """The most frames that each replica takes in one launch."""
-    tensors = [kernel.buffer.tensor for kernel in program.kernels if kernel.buffer]
-    size = sum(t.shape.size * np.dtype(t.dtype).itemsize for t in tensors)
-    steps = sum(kernel.period for kernel in program.kernels)
-    return max(min(_LAUNCH_BYTES // max(size, 1), _LAUNCH_STEPS // max(steps, 1)), 1)
 
 
 class Batch:
@@ -75,7 +63,7 @@ class Runner(ABC):
 
     @property
     def frames_per_launch(self) -> int:
-        return most_frames(self.program)
+        return self.program.frames_per_launch
 
     @abstractmethod
     def launch(self, frames: int, buffers: Sequence[Array | None]) -> None:

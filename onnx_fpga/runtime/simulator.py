@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import os
 import platform
-import re
 import shlex
 import shutil
 import subprocess
@@ -16,11 +15,11 @@ from pathlib import Path
 
 import numpy as np
 
+from onnx_fpga.codegen.program import Program
 from onnx_fpga.errors import LimitError, RunnerError
 from onnx_fpga.ir.types import Array
 from onnx_fpga.runtime.cache import cached_build
 from onnx_fpga.runtime.deadlock import deadlock_error
-from onnx_fpga.runtime.program import Program
 from onnx_fpga.runtime.runner import Runner
 
 # The structs of simulator.h. Every field has eight bytes.
@@ -58,7 +57,7 @@ def _compile(suffix: str, source: str, options: Sequence[str]) -> Path:
     if (compiler := find_compiler()) is None:
         raise RunnerError("the simulator needs a C compiler: install gcc or clang, or set CC")
     command = [*compiler, *_FLAGS, *(_X86_FLAGS if platform.machine() == "x86_64" else [])]
-    headers = [(_HERE / name).read_text("utf-8") for name in ("simulator.h", "opencl_shim.h")]
+    headers = [(_HERE / name).read_text("utf-8") for name in ("simulator.h", "kernels.h")]
 
     def build(target: Path) -> None:
         target.with_suffix(".c").write_text(source, "utf-8")
@@ -70,51 +69,18 @@ def _compile(suffix: str, source: str, options: Sequence[str]) -> Path:
     return cached_build(suffix, "\n".join([_target(*command), *options, *headers, source]), build)
 
 
-def _as_c(program: Program) -> str:
-    """The OpenCL with each kernel handed its task, and each loop counting its iterations."""
-    source = re.sub(
-        r"^__kernel void (\w+)\(",
-        r"static __attribute__((noinline)) void \1(struct task *task, struct fifo *fifos, ",
-        program.source,
-        flags=re.MULTILINE,
-    )
-    source = re.sub(
-        r"^( *for \(int step = .*\+\+step)\)",
-        r"\1, task->busy += COUNT_CYCLES)",
-        source,
-        flags=re.MULTILINE,
-    )
-    calls = [
-        f"case {number}: {kernel.name}(task, fifos, "
-        + ("task->dram, task->steps, task->beats" if kernel.dram_bytes_per_frame else "task->steps")
-        + "); break;"
-        for number, kernel in enumerate(program.kernels)
-    ]
-    return "\n".join(
-        [
-            '#include "opencl_shim.h"',
-            f"enum {{ {', '.join(f'fifo_{channel.name}' for channel in program.channels)} }};",
-            source,
-            "void run_kernel(long number, struct task *task, struct fifo *fifos) {",
-            "switch (number) {",
-            *calls,
-            "}}",
-        ]
-    )
-
-
 class Simulator(Runner):
     """With `counts_cycles`, FIFOs have their true depths and every kernel keeps a clock."""
 
-    def __init__(self, program: Program, counts_cycles: bool = False) -> None:
+    def __init__(self, program: Program, source: str, counts_cycles: bool = False) -> None:
         super().__init__(program)
-        self._counts_cycles = counts_cycles
+        self._source, self._counts_cycles = source, counts_cycles
 
     @cached_property
     def _library(self) -> ctypes.CDLL:
         scheduler = _compile(".o", (_HERE / "simulator.c").read_text("utf-8"), ["-O2", "-c"])
         options = ["-O3", f"-DCOUNT_CYCLES={int(self._counts_cycles)}"]
-        path = _compile(".so", _as_c(self.program), [*options, "-shared", str(scheduler), "-lm"])
+        path = _compile(".so", self._source, [*options, "-shared", str(scheduler), "-lm"])
         library = ctypes.CDLL(str(path))
         pointer, count = ctypes.c_void_p, ctypes.c_long
         library.simulate.argtypes = [pointer, pointer, count, pointer, count, count]

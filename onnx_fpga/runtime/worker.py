@@ -19,11 +19,11 @@ from onnx_fpga.ir.types import Array
 
 
 class KernelsBlocked(RunnerError):
-    """Every running kernel waits on a channel, at these lines of the source."""
+    """Every running kernel waits on a channel, in these calls, as the emulator's prelude numbers them."""
 
-    def __init__(self, lines: Sequence[int]) -> None:
-        super().__init__(f"the kernels are blocked at lines {lines}")
-        self.lines = lines
+    def __init__(self, calls: Sequence[int]) -> None:
+        super().__init__(f"the kernels are blocked in the channel calls {calls}")
+        self.calls = calls
 
 
 class Worker:

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from onnx_fpga.errors import ScheduleError
-from onnx_fpga.hardware.engine import Knobs
-from onnx_fpga.hardware.pipeline import Pipeline
+from onnx_fpga.expansions.engine import Knobs
+from onnx_fpga.schedule.pipeline import Pipeline
 
 ScheduleSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
 MAX_REPLICAS = 16
@@ -51,9 +51,9 @@ class Choices:
 def describe(pipeline: Pipeline) -> dict[str, Any]:
     """Every choice in a pipeline, in the form that `Choices.read` takes."""
     layers = {
-        kernel.name: {"engine": kernel.stage.scheduled_kind, **kernel.stage.knobs}
-        for kernel in pipeline.kernels
-        if kernel.role
+        instance.name: {"engine": instance.engine.scheduled_kind, **instance.engine.knobs}
+        for instance in pipeline.instances
+        if instance.role
     }
     return {"replicas": pipeline.replicas, "layers": layers}
 

@@ -1,60 +1,83 @@
-"""Makes a graph's units, under the names that schedules and reports use."""
+"""Makes a graph's layers, under the names that schedules and reports use."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from onnx_fpga.errors import ScheduleError
+from onnx_fpga.expansions.engine import Knobs
 from onnx_fpga.expansions.ports import Reader, Writer
 from onnx_fpga.expansions.spill import Spill
-from onnx_fpga.hardware.boards import Board
-from onnx_fpga.hardware.engine import Knobs
-from onnx_fpga.ir.graph import Graph, Node, Port
+from onnx_fpga.hardware.targets import Target
+from onnx_fpga.ir.graph import Graph, Node, Origin, Port
 from onnx_fpga.ir.ops import MatMul, Recurrent
 from onnx_fpga.ir.view import View
 from onnx_fpga.schedule.choices import require_known
-from onnx_fpga.schedule.layer_unit import LayerUnit, signature
-from onnx_fpga.schedule.units import DramUnit, Unit
+from onnx_fpga.schedule.layers import DramLayer, Layer, Naming
+from onnx_fpga.schedule.node_layer import NodeLayer, signature
+from onnx_fpga.schedule.pipeline import made_unique
+
+# Converters join the names of every node that they fuse. A longer name gives way to a label.
+_LONGEST_LABEL = 20
 
 
-def units_of(graph: Graph, board: Board, pins: Mapping[str, Knobs]) -> list[Unit]:
-    """The units in topological order."""
+def layers_of(graph: Graph, target: Target, pins: Mapping[str, Knobs]) -> list[Layer]:
+    """The layers in topological order."""
     inputs = [port for port in graph.inputs if graph.readers[port.tensor]]
     outputs = [port for port in graph.outputs if port.shape.size]
-    names = _names(graph, inputs, outputs)
-    require_known(pins, names, "the design has no layer")
+    namings = _namings(graph, inputs, outputs)
+    require_known(
+        pins,
+        dict.fromkeys(key for both in zip(*namings) for key in both),
+        "the design has no layer",
+    )
     roles: list[Node | Port] = [*inputs, *graph.nodes, *outputs]
-    units: list[Unit] = []
-    firsts: dict[str, LayerUnit] = {}
-    for number, (name, role) in enumerate(zip(names, roles)):
-        own = pins.get(name, {})
+    layers: list[Layer] = []
+    firsts: dict[str, NodeLayer] = {}
+    for number, (naming, role) in enumerate(zip(namings, roles)):
+        if len(given := set(naming) & set(pins)) > 1:
+            raise ScheduleError(f"{naming.label!r} and {naming.name!r} are one layer; keep one")
+        own = pins[given.pop()] if given else {}
         if isinstance(role, Port):
             reads = number < len(inputs)
-            stages = (Reader if reads else Writer).candidates(role.tensor, board)
+            engines = (Reader if reads else Writer).candidates(target, role.tensor)
             sources, result = ([], role.tensor) if reads else ([role.tensor], None)
-            units.append(DramUnit(name, role, sources, result, stages, board, own))
+            layers.append(DramLayer(naming, role, sources, result, engines, own))
         elif isinstance(role.op, View) and role.in_dram is not None:
-            spills = Spill.transposes(role.op, role.output.dtype, board)
-            units.append(DramUnit(name, role, role.inputs, role.output, spills, board, own))
+            spills = Spill.transposes(target, role.op, role.output)
+            layers.append(DramLayer(naming, role, role.inputs, role.output, spills, own))
         else:
             key = signature(role) + repr(own)
-            units.append(unit := LayerUnit(name, role, board, own, firsts.get(key)))
-            firsts.setdefault(key, unit)
-    return units
+            layers.append(layer := NodeLayer(naming, role, target, own, firsts.get(key)))
+            firsts.setdefault(key, layer)
+    return layers
 
 
-def _names(graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]) -> list[str]:
-    """An ONNX node's only kernel, or its product, has its name. Its others add their kind."""
-    kernels = Counter(node.origin.layer for node in graph.nodes)
-    wanted = [f"read {port.name}" for port in inputs]
+def _namings(graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]) -> list[Naming]:
+    """An ONNX node's only layer, or its product, has its name. Its others add their kind. In a
+    label, a long name becomes the op and its number among those of its kind, such as `conv3`."""
+    shared = Counter(node.origin.layer for node in graph.nodes)
+    seen: Counter[str] = Counter()
+    stems: dict[Origin, str] = {}
+    wanted = [
+        (f"read {p.name}", f"read {_short(p.name, f'in{graph.inputs.index(p)}')}") for p in inputs
+    ]
     for node in graph.nodes:
-        is_main = kernels[node.origin.layer] == 1 or isinstance(node.op, MatMul | Recurrent)
-        wanted.append(node.origin.layer + ("" if is_main else f"/{type(node.op).__name__.lower()}"))
-    wanted += [f"write {port.name}" for port in outputs]
-    uses: Counter[str] = Counter()
-    names: dict[str, None] = {}
-    for name in wanted:
-        unique = name
-        while unique in names:
-            uses[name] += 1
-            unique = f"{name}#{uses[name] + 1}"
-        names[unique] = None
-    return list(names)
+        origin, op = node.origin, node.origin.op_type.lower()[:_LONGEST_LABEL]
+        if origin not in stems:
+            seen[op] += 1
+            stems[origin] = _short(origin.layer, f"{op}{seen[op]}")
+        is_main = shared[origin.layer] == 1 or isinstance(node.op, MatMul | Recurrent)
+        kind = "" if is_main else f"/{type(node.op).__name__.lower()}"
+        wanted.append((origin.layer + kind, stems[origin] + kind))
+    for port in outputs:
+        label = _short(port.name, f"out{graph.outputs.index(port)}")
+        wanted.append((f"write {port.name}", f"write {label}"))
+    names = made_unique(name for name, _ in wanted)
+    # No label may be another layer's name, since a schedule takes either.
+    made = {n: label for n, (name, label) in enumerate(wanted) if label != name}
+    labels = dict(zip(made, made_unique([*names, *made.values()])[len(names) :]))
+    return [Naming(name, labels.get(n, name)) for n, name in enumerate(names)]
+
+
+def _short(name: str, substitute: str) -> str:
+    return name if len(name) <= _LONGEST_LABEL and name.isprintable() else substitute

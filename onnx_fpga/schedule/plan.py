@@ -6,14 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from onnx_fpga.expansions.engine import Engine
 from onnx_fpga.expansions.gearbox import Gearbox
-from onnx_fpga.hardware.boards import Board
-from onnx_fpga.hardware.costs import SAFE_DISTANCE, Resources
-from onnx_fpga.hardware.layer import Layer
-from onnx_fpga.hardware.pipeline import Channel, Kernel, Pipeline
-from onnx_fpga.ir.graph import Tensor
+from onnx_fpga.hardware.targets import Target
+from onnx_fpga.ir.graph import Node, Tensor
 from onnx_fpga.ir.stream import Stream
-from onnx_fpga.schedule.units import Option, Unit
+from onnx_fpga.kernel.cost import Resources
+from onnx_fpga.kernel.state import SAFE_DISTANCE
+from onnx_fpga.schedule.layers import Layer
+from onnx_fpga.schedule.pipeline import Channel, Instance
 
 
 @dataclass(frozen=True)
@@ -30,102 +31,107 @@ class Prices:
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """An option for every unit of one pipeline."""
+    """An engine for every layer of one pipeline."""
 
-    options: dict[Unit, Option]
+    options: dict[Layer, Engine]
     resources: Resources
 
     @property
     def period(self) -> int:
-        return max((option.stage.period for option in self.options.values()), default=1)
+        return max((option.period for option in self.options.values()), default=1)
 
     @property
     def dram_bytes(self) -> float:
-        return sum(option.dram_bytes for option in self.options.values())
+        return sum(option.footprint[1] for option in self.options.values())
 
-    def connect(self, replicas: int) -> Pipeline:
-        """The kernels, with one channel for each tensor. Forks and gearboxes come later."""
+    def connect(self) -> tuple[Instance, ...]:
+        """The engines, with one channel for each tensor. Forks and gearboxes come later."""
         # A buffer trails its loader by a few steps. For a tiny tensor those would be whole frames.
         min_period = min(self.period, 4 * SAFE_DISTANCE)
         channels: dict[Tensor, Channel] = {}
-        kernels = []
-        for unit, chosen in self.options.items():
-            option = unit.own(chosen)
-            stage, inputs = option.stage, [channels[tensor] for tensor in unit.inputs]
-            if isinstance(stage, Layer):
-                stage = replace(stage, min_period=min_period)
-                if reader := option.weights:
-                    weights = Channel(reader.outputs[0])
-                    kernels.append(Kernel(f"{unit.name}/weights", reader, (), (weights,)))
-                    inputs.insert(list(stage.feeds).index(1), weights)
-            outputs = tuple(map(Channel, stage.outputs))
-            kernels.append(Kernel(unit.name, stage, tuple(inputs), outputs, unit.role))
-            if unit.output:
-                channels[unit.output] = outputs[0]
-        return Pipeline(tuple(kernels), replicas)
+        instances = []
+        for layer, chosen in self.options.items():
+            engine, inputs = layer.own(chosen, min_period), [channels[t] for t in layer.inputs]
+            outputs = tuple(map(Channel, engine.outputs))
+            instance = Instance(layer.name, layer.label, engine, (), outputs, layer.role)
+            if reader := engine.weight_reader:
+                instances.append(
+                    instance.helper("weights", reader, [], [Channel(reader.outputs[0])])
+                )
+                # Weights are the second operand, so they follow the first if that is a stream.
+                inputs.insert(
+                    isinstance(layer.role, Node) and layer.role.inputs[0].value is None,
+                    *instances[-1].outputs,
+                )
+            instances.append(replace(instance, inputs=tuple(inputs)))
+            if layer.output:
+                channels[layer.output] = outputs[0]
+        return tuple(instances)
 
 
 class Planner:
     """Weighs each option together with the gearboxes that it would need. The choice is exact for a
     chain, and close for branches."""
 
-    def __init__(self, units: Sequence[Unit], board: Board) -> None:
-        self.units, self._board = units, board
-        self._readers = Counter(tensor for unit in units for tensor in unit.inputs)
+    def __init__(self, layers: Sequence[Layer], target: Target) -> None:
+        self.layers, self._target = layers, target
+        self._readers = Counter(tensor for layer in layers for tensor in layer.inputs)
         self._gearboxes: dict[tuple[Stream, Stream], Resources] = {}
 
     def plan(self, period: int, prices: Prices, streams: bool) -> Plan | None:
-        # For each unit and each stream that it could write: the least price up to there.
-        best: dict[Unit, dict[Stream | None, tuple[float, Option]]] = {}
+        # For each layer and each stream that it could write: the least price up to there.
+        best: dict[Layer, dict[Stream | None, tuple[float, Engine]]] = {}
         offers: dict[Tensor, list[tuple[Stream, float]]] = {}
-        for unit in self.units:
-            if not (options := unit.options(period, streams)):
+        for layer in self.layers:
+            if not (options := layer.options(period, streams)):
                 return None
-            best[unit] = self._cheapest(unit, options, offers, prices)
-            if unit.output:
-                share = self._readers[unit.output]
-                offers[unit.output] = [(s, v[0] / share) for s, v in best[unit].items() if s]
+            best[layer] = self._cheapest(layer, options, offers, prices)
+            if layer.output:
+                share = self._readers[layer.output]
+                offers[layer.output] = [(s, v[0] / share) for s, v in best[layer].items() if s]
         wanted: dict[Tensor | None, list[Stream]] = defaultdict(list)
         chosen, total = {}, Resources()
-        for unit in reversed(self.units):
+        for layer in reversed(self.layers):
             choices = []
-            for stream, (price, option) in best[unit].items():
-                gearboxes = (self._gearbox(stream, to) for to in wanted[unit.output] if stream)
+            for stream, (price, option) in best[layer].items():
+                gearboxes = (self._gearbox(stream, to) for to in wanted[layer.output] if stream)
                 extra = sum(gearboxes, Resources())
                 choices.append((price + prices.of(extra), option, extra))
-            _, chosen[unit], extra = min(choices, key=lambda choice: choice[0])
-            total += chosen[unit].resources + extra
-            for tensor, stream in zip(unit.inputs, chosen[unit].streams):
+            _, chosen[layer], extra = min(choices, key=lambda choice: choice[0])
+            total += chosen[layer].footprint[0] + extra
+            for tensor, stream in zip(layer.inputs, chosen[layer].tensor_inputs):
                 wanted[tensor].append(stream)
         return Plan(dict(reversed(chosen.items())), total)
 
-    def _gearbox(self, source: Stream, target: Stream) -> Resources:
-        if (cost := self._gearboxes.get((source, target))) is None:
+    def _gearbox(self, source: Stream, result: Stream) -> Resources:
+        if (cost := self._gearboxes.get((source, result))) is None:
             cost = (
-                Gearbox(source, target).resources(self._board) if source != target else Resources()
+                Gearbox(self._target, source, result).resources()
+                if source != result
+                else Resources()
             )
-            self._gearboxes[source, target] = cost
+            self._gearboxes[source, result] = cost
         return cost
 
     def _cheapest(
         self,
-        unit: Unit,
-        options: Sequence[Option],
+        layer: Layer,
+        options: Sequence[Engine],
         offers: dict[Tensor, list[tuple[Stream, float]]],
         prices: Prices,
-    ) -> dict[Stream | None, tuple[float, Option]]:
+    ) -> dict[Stream | None, tuple[float, Engine]]:
         supply: dict[tuple[Tensor, Stream], float] = {}
-        best: dict[Stream | None, tuple[float, Option]] = {}
+        best: dict[Stream | None, tuple[float, Engine]] = {}
         for option in options:
-            price = prices.of(option.resources, option.dram_bytes)
-            for need in zip(unit.inputs, option.streams):
+            price = prices.of(*option.footprint)
+            for need in zip(layer.inputs, option.tensor_inputs):
                 if need not in supply:
                     supply[need] = min(
                         cost + prices.of(self._gearbox(offer, need[1]))
                         for offer, cost in offers[need[0]]
                     )
                 price += supply[need]
-            output = next(iter(option.stage.outputs), None)
+            output = next(iter(option.outputs), None)
             if output not in best or price < best[output][0]:
                 best[output] = price, option
         return best

@@ -9,22 +9,21 @@ from itertools import count
 from numbers import Integral
 
 from onnx_fpga.errors import ScheduleError
-from onnx_fpga.hardware.boards import Board
-from onnx_fpga.hardware.costs import Resources
-from onnx_fpga.hardware.pipeline import Pipeline
+from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir.graph import Graph
+from onnx_fpga.kernel.cost import Resources
 from onnx_fpga.progress import progress
-from onnx_fpga.schedule.choices import MAX_REPLICAS, Choices
-from onnx_fpga.schedule.naming import units_of
+from onnx_fpga.schedule.choices import Choices
+from onnx_fpga.schedule.layers import MAX_PERIOD
+from onnx_fpga.schedule.naming import layers_of
+from onnx_fpga.schedule.pipeline import Pipeline
 from onnx_fpga.schedule.plan import Plan, Planner, Prices
-from onnx_fpga.schedule.units import MAX_PERIOD
 
-# Without a budget: this many DSPs, and no faster than this many input or output values a cycle.
-DEFAULT_DSPS = 512
+# Without a budget, a design is no faster than this many input or output values a cycle.
 _DEFAULT_PORT_LANES = 4
 # Each replica repeats every kernel and ROM, so it must earn that.
 _REPLICA_GAIN = 0.9
-_MAX_REPLICATED_UNITS = 160
+_MAX_REPLICATED_LAYERS = 160
 _MIN_REPLICATED_CYCLES = 16
 _REFITS = 4
 _REFIT_SHARE = 0.99
@@ -36,7 +35,7 @@ _RAM, _BANDWIDTH = "RAM", "bandwidth"
 
 def schedule_graph(
     graph: Graph,
-    board: Board,
+    target: Target,
     dsps: int | None,
     cycles: int | None,
     choices: Choices,
@@ -48,22 +47,25 @@ def schedule_graph(
         is_whole = isinstance(value, Integral) and not isinstance(value, bool)
         if value is not None and not (is_whole and value >= least):
             raise ScheduleError(f"{name} is {value!r}: use a whole number, {least} or more")
-    search = _Search(graph, board, dsps, dsps is None and cycles is None, choices)
+    search = _Search(graph, target, dsps, dsps is None and cycles is None, choices)
+    room, bandwidth = target.room, target.dram_bytes_per_cycle
     attempts: list[tuple[float, Pipeline]] = []
     for _ in range(_REFITS):
         design = search.smallest(int(cycles)) if cycles else search.fastest()
-        pipeline = finish(design.plan.connect(design.replicas))
-        used = pipeline.resources(board)
-        load = max(used.ram_blocks / board.free_ram_blocks, used.aluts / board.free_aluts)
+        pipeline = finish(
+            Pipeline(target, graph.inputs, graph.outputs, design.plan.connect(), design.replicas)
+        )
+        used = pipeline.resources
+        load = max(used.ram_blocks / room.ram_blocks, used.aluts / room.aluts)
         if cycles:
-            load = max(load, pipeline.dram_bytes / board.dram_bytes_per_cycle / cycles)
+            load = max(load, pipeline.dram_bytes / bandwidth / cycles)
         attempts.append((load, replace(pipeline, limit=design.limit)))
         if load <= 1 or not search.leave_room(design, used, pipeline.dram_bytes):
             break
     _, pipeline = min(attempts, key=lambda attempt: max(attempt[0], 1))
-    if cycles and (traffic := pipeline.dram_bytes / board.dram_bytes_per_cycle) > cycles:
+    if cycles and (traffic := pipeline.dram_bytes / bandwidth) > cycles:
         raise ScheduleError(
-            f"cycles={cycles} is out of reach on {board.name}: with what spills to DRAM, its "
+            f"cycles={cycles} is out of reach on {target.board.name}: with what spills to DRAM, its "
             f"bandwidth allows no fewer than {math.ceil(traffic)} cycles a frame"
         )
     return pipeline
@@ -85,18 +87,18 @@ class _Design:
 
 class _Search:
     def __init__(
-        self, graph: Graph, board: Board, dsps: int | None, is_default: bool, choices: Choices
+        self, graph: Graph, target: Target, dsps: int | None, is_default: bool, choices: Choices
     ) -> None:
-        self._graph, self._board = graph, board
+        self._graph, self._target, self._room = graph, target, (room := target.room)
         self._is_default, self._pinned_replicas = is_default, choices.replicas
-        asked = DEFAULT_DSPS if is_default else board.dsps if dsps is None else int(dsps)
-        self._dsps: float = min(asked, board.dsps)
-        self._ram_blocks: float = board.free_ram_blocks
-        self._aluts: float = board.free_aluts
+        asked = target.default_dsps if is_default else room.dsps if dsps is None else int(dsps)
+        self._dsps: float = min(asked, room.dsps)
+        self._ram_blocks: float = room.ram_blocks
+        self._aluts: float = room.aluts
         # Weights stay on chip until its RAM is what limits the design.
         self._streams = False
         self._spilled_bytes = 0.0
-        self._planner = Planner(units_of(graph, board, choices.layers), board)
+        self._planner = Planner(layers_of(graph, target, choices.layers), target)
         least = self._slowest().resources
         if dsps is not None and least.dsps > dsps:
             given = " with this schedule" if choices != Choices() else ""
@@ -104,8 +106,8 @@ class _Search:
                 f"dsps={dsps} is too few: every layer has its own hardware, and the smallest "
                 f"design{given} needs {math.ceil(least.dsps)} DSPs"
             )
-        if is_default and least.dsps > DEFAULT_DSPS / 2:
-            self._dsps = min(least.dsps + DEFAULT_DSPS / 2, board.dsps)
+        if is_default and least.dsps > target.default_dsps / 2:
+            self._dsps = min(least.dsps + target.default_dsps / 2, room.dsps)
         if least.ram_blocks > self._ram_blocks:
             self._allow_streams()
             least = self._slowest().resources
@@ -119,19 +121,19 @@ class _Search:
         """Sets aside what a finished design used beyond its plan. False if nothing changes."""
         before, planned = dict(vars(self)), design.resources
         self._spilled_bytes = dram_bytes - design.plan.dram_bytes
-        if used.ram_blocks > self._board.free_ram_blocks:
+        if used.ram_blocks > self._room.ram_blocks:
             self._allow_streams()
         least = self._slowest().resources
-        if (excess := used.ram_blocks - self._board.free_ram_blocks * _REFIT_SHARE) > 0:
+        if (excess := used.ram_blocks - self._room.ram_blocks * _REFIT_SHARE) > 0:
             self._ram_blocks = max(planned.ram_blocks - excess, least.ram_blocks)
-        if (excess := used.aluts - self._board.free_aluts * _REFIT_SHARE) > 0:
+        if (excess := used.aluts - self._room.aluts * _REFIT_SHARE) > 0:
             self._aluts = max(planned.aluts - excess, least.aluts)
         return before != vars(self)
 
     def _allow_streams(self) -> None:
         if not self._streams:
             self._streams = True
-            room = min(self._ram_blocks, self._board.free_ram_blocks * _STREAMING_SHARE)
+            room = min(self._ram_blocks, self._room.ram_blocks * _STREAMING_SHARE)
             self._ram_blocks = max(room, self._slowest().resources.ram_blocks)
 
     def fastest(self) -> _Design:
@@ -166,7 +168,7 @@ class _Search:
         if best.cycles <= cycles:
             return best
         raise ScheduleError(
-            f"cycles={cycles} is out of reach on {self._board.name}: "
+            f"cycles={cycles} is out of reach on {self._target.board.name}: "
             f"{'; '.join(problems.values())}. The fastest design takes {math.ceil(best.cycles)} "
             f"cycles a frame, with {math.ceil(best.resources.dsps)} DSPs"
         )
@@ -174,7 +176,9 @@ class _Search:
     def _replica_counts(self) -> list[int]:
         if self._pinned_replicas:
             return [self._pinned_replicas]
-        most = min(MAX_REPLICAS, _MAX_REPLICATED_UNITS // max(len(self._planner.units), 1))
+        most = min(
+            self._target.max_replicas, _MAX_REPLICATED_LAYERS // max(len(self._planner.layers), 1)
+        )
         return [1, *range(2, most + 1)]
 
     @property
@@ -186,18 +190,18 @@ class _Search:
         paced = max(tensor.shape.size for tensor in tensors) / _DEFAULT_PORT_LANES
         floats = (n.op.multiply_adds for n in self._graph.nodes if n.inputs[0].dtype.kind == "f")
         return max(
-            (traffic / self._board.dram_bytes_per_cycle, _BANDWIDTH),
+            (traffic / self._target.dram_bytes_per_cycle, _BANDWIDTH),
             (sum(floats) / max(self._dsps, 1), "compute"),
             (paced * self._is_default, "the default pace"),
         )
 
     def _design(self, period: int, replicas: int, ram_weight: float = 1) -> _Design | None:
         """Hardware is priced by its share of what there is."""
-        bandwidth = self._board.dram_bytes_per_cycle
+        bandwidth = self._target.dram_bytes_per_cycle
         prices = Prices(
-            dsp=1 / max(min(self._dsps, self._board.dsps), 1),
-            ram_block=ram_weight / self._board.free_ram_blocks,
-            alut=1 / self._board.free_aluts,
+            dsp=1 / max(min(self._dsps, self._room.dsps), 1),
+            ram_block=ram_weight / self._room.ram_blocks,
+            alut=1 / self._room.aluts,
             dram_byte=1 / (ram_weight * bandwidth * period),
         )
         if (plan := self._planner.plan(period, prices, self._streams)) is None:
@@ -217,7 +221,9 @@ class _Search:
         lacked: dict[str, str] = {}
         for _ in range(_PRICE_ROUNDS if self._streams else 1):
             if (design := self._design(period, replicas, weight)) is None:
-                stuck = next(u for u in self._planner.units if not u.options(period, self._streams))
+                stuck = next(
+                    u for u in self._planner.layers if not u.options(period, self._streams)
+                )
                 return None, {"compute": f"layer {stuck.name!r} cannot be made that fast"}
             shortages = self._shortages(design, period)
             if not shortages:
@@ -245,7 +251,7 @@ class _Search:
         return replace(best, limit=limit)
 
     def _shortages(self, design: _Design, period: int) -> dict[str, str]:
-        used, bandwidth = design.resources, self._board.dram_bytes_per_cycle
+        used, bandwidth = design.resources, self._target.dram_bytes_per_cycle
         per_cycle = (design.plan.dram_bytes + self._spilled_bytes) * design.replicas / period
         return {
             kind: f"it needs {math.ceil(needed):,} {what}, and {limit:,.0f} can be used"

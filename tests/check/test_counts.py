@@ -7,8 +7,13 @@ from models import parse_model
 
 import onnx_fpga
 from onnx_fpga.check import Counts, check_source, count_hardware
-from onnx_fpga.codegen.netlist import Netlist
-from onnx_fpga.hardware.costs import MLAB_DEPTH
+from onnx_fpga.codegen.c.printer import private_bytes
+from onnx_fpga.codegen.c.syntax import stored_word
+from onnx_fpga.hardware.targets.opencl import MLAB_DEPTH
+from onnx_fpga.kernel.circuits import Call
+from onnx_fpga.kernel.scalars import Op
+from onnx_fpga.kernel.state import Rom
+from onnx_fpga.kernel.words import Dot
 
 LENET = Path(__file__).resolve().parents[2] / "demos/data/lenet5.onnx"
 DESIGNS = {
@@ -57,42 +62,43 @@ __kernel void k(int steps) {
 
 @pytest.fixture(scope="module", params=DESIGNS)
 def compiled(request):
-    """A design, the netlist that its estimate was made from, and the counts of its source."""
+    """A design, its typed kernels, and the counts of its source."""
     model, dsps = DESIGNS[request.param]
-    netlists, make = [], Netlist.of
+    design = onnx_fpga.compile(model, dsps=dsps)
+    kernels = [instance.engine.kernel for instance in design._code._pipeline.instances]
+    return design, kernels * design.report().replicas, count_hardware(design.source).values()
 
-    def recording(*arguments):
-        netlists.append(make(*arguments))
-        return netlists[-1]
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Netlist, "of", recording)
-        design = onnx_fpga.compile(model, dsps=dsps)
-    return design, netlists[-1], count_hardware(design.source)
+def float_multipliers(nodes):
+    def own(node):
+        if isinstance(node, Call):
+            return float_multipliers(node.circuit.nodes)
+        if isinstance(node, Dot):
+            return node.left.lanes * node.type.is_float
+        return isinstance(node, Op) and node.operator == "mul" and node.type.is_float
+
+    return sum(own(node) * node.copies for node in nodes)
 
 
 def test_source_obeys_every_rule(compiled):
     assert check_source(compiled[0].source) == []
 
 
-def test_each_kernel_holds_what_its_builder_declared(compiled):
-    _, netlist, counts = compiled
-    assert list(counts) == [instance.name for instance in netlist.instances]
-    for instance in netlist.instances:
-        body, counted = instance.body, counts[instance.name]
-        assert counted.float_multipliers == body.float_multipliers, instance.name
-        assert counted.memory_bits + counted.register_bits == 8 * body.private_bytes, instance.name
-        assert counted.rom_bits == sum(8 * r.word.bytes * r.depth for r in body.roms), instance.name
+def test_each_kernel_holds_what_its_nodes_say(compiled):
+    _, kernels, counts = compiled
+    for kernel, counted in zip(kernels, counts, strict=True):
+        assert counted.float_multipliers == float_multipliers(kernel.nodes)
+        assert counted.memory_bits + counted.register_bits == 8 * private_bytes(kernel)
+        assert counted.rom_bits == sum(8 * stored_word(r).bytes * r.depth for r in kernel.find(Rom))
 
 
 def test_report_covers_the_multipliers_and_memories(compiled):
-    design, netlist, counts = compiled
+    design, kernels, counts = compiled
     report = design.report()
-    assert 0 < sum(counted.float_multipliers for counted in counts.values()) <= report.dsps
-    for layer, instance in zip(report.layers, netlist.instances):
-        body, counted = instance.body, counts[instance.name]
+    assert 0 < sum(counted.float_multipliers for counted in counts) <= report.dsps
+    for layer, kernel, counted in zip(report.layers, kernels, counts):
         assert counted.float_multipliers <= layer.dsps, layer.name
         # A shallow memory is built from logic instead of RAM blocks, and one word is wired in.
-        wired = sum(rom.word.bits for rom in body.roms if rom.depth == 1)
+        wired = sum(rom.word.bits for rom in kernel.find(Rom) if rom.depth == 1)
         room = layer.ram_blocks * report.board.ram_block_bits + layer.logic_aluts[1] * MLAB_DEPTH
         assert counted.memory_bits + counted.rom_bits - wired <= room, layer.name

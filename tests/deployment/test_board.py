@@ -36,14 +36,14 @@ def requests(monkeypatch):
 def test_weights_go_up_once_and_launches_are_queued_ahead(
     emulated_board, requests, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(runner, "most_frames", lambda program: 1)
+    monkeypatch.setattr(runner.Runner, "frames_per_launch", 1)
     design, feeds, answers = dram_case(frames=4, replicas=1)
     design.save(tmp_path)
     design.synthesise()
     for _ in range(2):
         assert_close(design.run(feeds, "board"), answers)
     run = ["submit", "submit", "submit", "collect", "submit", "collect", "collect", "collect"]
-    assert requests == ["load", *["allocate"] * len(design._program.memories), *run, *run]
+    assert requests == ["load", *["allocate"] * len(design._code.program.memories), *run, *run]
 
 
 def test_a_bitstream_of_other_source_is_refused(saved, emulated_board, tmp_path):

@@ -12,10 +12,10 @@ from models import assert_close, parse_model
 from saved_designs import dense_model
 
 import onnx_fpga
+from onnx_fpga.codegen.program import KernelSpec
 from onnx_fpga.errors import DeadlockError, RunnerError
 from onnx_fpga.runtime import emulator
 from onnx_fpga.runtime.emulator import Emulator
-from onnx_fpga.runtime.program import KernelSpec
 from onnx_fpga.runtime.worker import Worker
 
 pytestmark = needs_emulator
@@ -36,14 +36,14 @@ print(cached_build(".txt", "recipe", build).read_text())
 
 @pytest.fixture
 def runner(dense_design):
-    runner = Emulator(dense_design._program)
+    runner = Emulator(dense_design._code.program, dense_design.source)
     assert_close(runner.run(FEEDS), ANSWERS)
     return runner
 
 
 @pytest.fixture(scope="module")
-def softmax_program():
-    return onnx_fpga.compile(SOFTMAX, cycles=64)._program
+def softmax():
+    return onnx_fpga.compile(SOFTMAX, cycles=64)._code
 
 
 def starve_the_last_kernel(runner, patch):
@@ -67,11 +67,13 @@ def fail_during_a_launch(runner, monkeypatch, fault, expected):
     return str(caught.value)
 
 
-def test_a_shallow_fifo_is_reported_as_a_deadlock(softmax_program):
+def test_a_shallow_fifo_is_reported_as_a_deadlock(softmax):
     feeds, answers = reference_frames(SOFTMAX)
-    assert_close(Emulator(softmax_program, true_depths=True).run(feeds), answers)
-    shallow = tuple(dataclasses.replace(c, depth=2) for c in softmax_program.channels)
-    broken = Emulator(dataclasses.replace(softmax_program, channels=shallow), true_depths=True)
+    assert_close(Emulator(softmax.program, softmax.source, true_depths=True).run(feeds), answers)
+    shallow = tuple(dataclasses.replace(c, depth=2) for c in softmax.program.channels)
+    broken = Emulator(
+        dataclasses.replace(softmax.program, channels=shallow), softmax.source, true_depths=True
+    )
     with pytest.raises(DeadlockError, match="full at depth 2"):
         broken.run(feeds)
 
@@ -114,10 +116,10 @@ def test_a_forked_child_runs_and_leaves_the_parents_worker_alone(runner):
     assert runner._worker is worker
 
 
-def test_a_design_runs_in_waves(softmax_program, monkeypatch):
+def test_a_design_runs_in_waves(softmax, monkeypatch):
     monkeypatch.setattr(emulator, "_MAX_CONCURRENT", 3)
     monkeypatch.setattr(emulator, "_FIFO_BYTES", 256)
-    runner = Emulator(softmax_program)
+    runner = Emulator(softmax.program, softmax.source)
     assert len(runner._cuts) >= 2 and runner.frames_per_launch < 11
     feeds, answers = reference_frames(SOFTMAX, frames=11)
     assert_close(runner.run(feeds), answers)
@@ -132,10 +134,10 @@ def test_processes_share_one_whole_build(tmp_path):
 
 def test_a_damaged_build_in_the_cache_is_built_again(dense_design, tmp_path, monkeypatch):
     monkeypatch.setenv("ONNX_FPGA_CACHE", str(tmp_path))
-    Emulator(dense_design._program).run(FEEDS)
+    Emulator(dense_design._code.program, dense_design.source).run(FEEDS)
     (binary,) = tmp_path.glob("*.aocx")
     binary.write_bytes(binary.read_bytes()[:100])
-    runner = Emulator(dense_design._program)
+    runner = Emulator(dense_design._code.program, dense_design.source)
     with pytest.raises(RunnerError):
         runner.run(FEEDS)
     assert_close(runner.run(FEEDS), ANSWERS)

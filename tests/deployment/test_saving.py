@@ -7,9 +7,10 @@ import sys
 
 import numpy as np
 import pytest
-from designs import assert_sound, reference_frames
+from dace.sdfg.nodes import LibraryNode
+from designs import RUNNERS, assert_sound, reference_frames
 from models import assert_close
-from saved_designs import FORMAT_1, contents, dense_model, dram_case, other_model
+from saved_designs import FIXTURES, contents, dense_model, dram_case, other_model
 
 import onnx_fpga
 
@@ -44,13 +45,10 @@ def test_a_loaded_design_is_the_same_design(dense_design, saved, tmp_path):
     assert contents(tmp_path / "again") == contents(tmp_path / "moved")
 
 
-def test_the_sdfg_comes_back_with_its_words(dense_design, saved):
-    def describe(sdfg):
-        sdfg.validate()
-        loops = [node.loop for node, _ in sdfg.all_nodes_recursive() if hasattr(node, "loop")]
-        return loops, {name: array.dtype.ocltype for name, array in sdfg.arrays.items()}
-
-    assert describe(onnx_fpga.load(saved).sdfg) == describe(dense_design.sdfg)
+def test_the_saved_sdfg_prints_the_same_code(dense_design, saved):
+    sdfg = onnx_fpga.load(saved).sdfg
+    sdfg.validate()
+    assert [o.code for o in sdfg.generate_code() if o.language == "cl"] == [dense_design.source]
 
 
 def test_another_process_saves_the_same_bytes(saved, model_file, tmp_path):
@@ -87,14 +85,25 @@ def test_weights_in_dram_are_saved_and_go_with_their_design(other_design, tmp_pa
     assert not list(tmp_path.glob("weights-*"))
 
 
-def test_format_1_still_loads():
-    design = onnx_fpga.load(FORMAT_1)
-    assert_sound(design, dense_model())
-    assert design.report().fits
-    design.sdfg.validate()
+@pytest.mark.parametrize("runner", RUNNERS)
+@pytest.mark.parametrize("fixture", FIXTURES.values())
+def test_every_released_format_still_works(fixture, runner, tmp_path):
+    design = onnx_fpga.load(fixture)
+    design.save(tmp_path / "again")
+    for each in (design, onnx_fpga.load(tmp_path / "again")):
+        assert_sound(each, dense_model(), runner)
+        assert each.report().fits and "dense" in str(each.report())
+        assert each.simulate().cycles_per_frame == each.report().cycles_per_frame
+        each.sdfg.validate()
+        assert sum(isinstance(n, LibraryNode) for n, _ in each.sdfg.all_nodes_recursive()) == 4
+    design.save_report(tmp_path / "page.html")
+    design.export_sycl(tmp_path / "sycl")
+    assert "c2_dense::write(" in (tmp_path / "sycl/kernels.cpp").read_text()
+    again = onnx_fpga.compile(dense_model(), schedule=fixture / "schedule.json")
+    assert again.schedule == design.schedule
 
 
-@pytest.mark.parametrize(("changes", "is_earlier"), [(3, True), (8, True), (11, False)])
+@pytest.mark.parametrize(("changes", "is_earlier"), [(3, True), (9, True), (12, False)])
 def test_a_killed_save_leaves_a_whole_design(
     dense_design, other_design, saved, tmp_path, changes, is_earlier
 ):
@@ -139,7 +148,8 @@ def test_saving_again_keeps_builds_and_edits(dense_design, other_design, saved):
 
 
 @pytest.mark.parametrize(
-    "name", ["kernels.cl", "program.json", "report.json", "design.sdfg", "manifest.json"]
+    "name",
+    ["kernels.cl", "kernels.c", "program.json", "report.json", "design.sdfg", "manifest.json"],
 )
 def test_damage_is_named(saved, name):
     (saved / name).write_bytes((saved / name).read_bytes()[:-20])
@@ -152,9 +162,9 @@ def test_damage_is_named(saved, name):
 
 def test_a_newer_format_is_neither_read_nor_replaced(dense_design, saved):
     manifest = json.loads((saved / "manifest.json").read_text())
-    (saved / "manifest.json").write_text(json.dumps(manifest | {"format": 2}))
+    (saved / "manifest.json").write_text(json.dumps(manifest | {"format": 3}))
     for attempt in (onnx_fpga.load, dense_design.save):
-        with pytest.raises(onnx_fpga.Error, match=r"has format 2.*upgrade"):
+        with pytest.raises(onnx_fpga.Error, match=r"has format 3.*upgrade"):
             attempt(saved)
 
 

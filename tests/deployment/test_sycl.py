@@ -9,8 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from designs import reference_frames
 from models import SHARED, assert_close
-from saved_designs import contents, dense_model, dram_case
+from saved_designs import FIXTURES, contents, dense_model, dram_case
 
 import onnx_fpga
 from onnx_fpga.runtime.emulator import find_emulator
@@ -80,6 +81,12 @@ def test_a_name_stays_text(tmp_path):
     code = (tmp_path / "kernels.cpp").read_text()
     assert '{"x%22%7d%3b %2aoops%2a/%5c%0a%0a%23error: float32[1, 4]"' in code
     assert "#error" not in code
+
+
+@needs_icpx
+def test_a_design_of_format_1_builds_and_runs(tmp_path):
+    feeds, answers = reference_frames(dense_model())
+    assert_close(run_export(onnx_fpga.load(FIXTURES[1]), feeds, tmp_path), flat(answers))
 
 
 @needs_icpx

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from designs import RUNNERS, assert_keeps_its_estimate, assert_sound, build, engines
 from models import assert_close, parse_model, reference
+from passes import TARGET
 from random_graphs import random_schedule
 
 import onnx_fpga
@@ -116,7 +117,7 @@ def test_an_expansion_checks_shapes_before_any_code():
     op = MatMul(1, 2, 1, 3, 5, FLOAT32)
     node = Node(op, inputs, Tensor(FLOAT32, op.shape), Origin("dense", "MatMul"))
     with pytest.raises(InvalidShapeError, match=r"'dense'.*\[4, 5\]"):
-        next(engines_for(node))
+        next(engines_for(TARGET, node))
 
 
 def test_operands_that_split_the_summed_axis_differently():

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from onnx_fpga import Shape
-from onnx_fpga.hardware.space import Space, tiles
+from onnx_fpga.hardware.blocks.space import Space, tiles
 from onnx_fpga.ir.layout import Layout, whole_axes
 from onnx_fpga.ir.shape import common_refinement, divisors
+from onnx_fpga.ir.stream import Stream
 from onnx_fpga.ir.types import FLOAT32
 
 
@@ -41,7 +42,7 @@ def test_a_walk_visits_the_same_elements_after_a_reshape(seed):
     assert common_refinement(shape, fine) == fine
     walk = Space(shape, chance.choice(list(tiles(shape)))).walk()
     assert visited(walk) == list(range(72))
-    assert walk.as_stream(FLOAT32).words == walk.visits
+    assert Stream(FLOAT32, walk.shape.size, walk.width, walk.row).words == walk.visits
     assert walk.words_of(np.arange(72)).reshape(-1).tolist() == visited(walk)
     if (reshaped := walk.over(fine)) is not None:
         assert visited(reshaped) == visited(walk)

@@ -11,12 +11,11 @@ from designs import RUNNERS
 from models import make_model, reference, seeded
 from onnx.backend.test.loader import load_model_tests
 from onnx.helper import make_node, make_opsetid
+from passes import ready_to_schedule
 
 import onnx_fpga
-from onnx_fpga.compiler import graph_passes
 from onnx_fpga.frontend import import_model
 from onnx_fpga.frontend.integers import byte_type
-from onnx_fpga.hardware.boards import BOARDS
 
 QONNX = "qonnx.custom_op.general"
 ROUNDINGS = {
@@ -32,17 +31,10 @@ def floats(**values):
     return {name: np.asarray(value, np.float32) for name, value in values.items()}
 
 
-def transformed(model):
-    graph = import_model(model)
-    for transform in graph_passes(BOARDS["pac_s10"]):
-        graph = transform(graph)
-    return graph
-
-
 def on_ramp(op, *inputs, **attributes):
     weights = floats(**{f"in{n}": value for n, value in enumerate(inputs)})
     node = make_node(op, ["x", *weights], ["y"], domain=QONNX, **attributes)
-    return transformed(make_model([node], {"x": RAMP}, **weights)).evaluate({"x": RAMP})["y"]
+    return ready_to_schedule(make_model([node], {"x": RAMP}, **weights)).evaluate({"x": RAMP})["y"]
 
 
 @pytest.mark.parametrize("mode", ROUNDINGS)
@@ -88,7 +80,7 @@ def test_a_normalised_layer_keeps_its_answers_without_floats(bits):
     design = onnx_fpga.compile(model)
     want = import_model(model).evaluate(feeds)["y"]
     np.testing.assert_array_equal(design.run(feeds, "simulator")["y"], want)
-    (product,) = (node.op for node in transformed(model).nodes if node.op.multiply_adds)
+    (product,) = (node.op for node in ready_to_schedule(model).nodes if node.op.multiply_adds)
     assert product.dtype == np.int16
     assert not {"div", "rint"} & {step.operator for step in product.epilogue.steps}
 
@@ -120,7 +112,7 @@ def test_onnxruntime_ops(op, inputs, attributes):
     node = make_node(op, inputs.split(), ["y"], domain="com.microsoft", **attributes)
     model = make_model([node], feeds, **weights)
     model.opset_import.append(make_opsetid("com.microsoft", 1))
-    graph = transformed(model)
+    graph = ready_to_schedule(model)
     got, want = graph.evaluate(feeds)["y"], reference(model, feeds)["y"]
     assert (got.dtype, got.shape) == (want.dtype, want.shape)
     # onnxruntime's kernels round in an order of their own.

@@ -10,19 +10,20 @@ from models import parse_model
 from passes import kinds, transformed
 from random_graphs import RandomGraph
 
+import onnx_fpga
 from onnx_fpga import Board
-from onnx_fpga.compiler import compile_graph, graph_passes
+from onnx_fpga.compiler import graph_passes
 from onnx_fpga.frontend import import_model
-from onnx_fpga.hardware.boards import BOARDS
-from onnx_fpga.transformations.affine_folding import fold_affine
-from onnx_fpga.transformations.elementwise_fusion import fuse_elementwise
-from onnx_fpga.transformations.epilogue_fusion import fuse_epilogues
-from onnx_fpga.transformations.on_chip_constants import constants_to_chip
-from onnx_fpga.transformations.reshape_elimination import eliminate_reshapes
-from onnx_fpga.transformations.stream_order import choose_stream_order
-from onnx_fpga.transformations.transpose_spilling import spill_transposes
-from onnx_fpga.transformations.view_merging import merge_views
-from onnx_fpga.transformations.window_fusion import fuse_windows
+from onnx_fpga.hardware.targets import find_target
+from onnx_fpga.transformations.graph.affine_folding import fold_affine
+from onnx_fpga.transformations.graph.elementwise_fusion import fuse_elementwise
+from onnx_fpga.transformations.graph.epilogue_fusion import fuse_epilogues
+from onnx_fpga.transformations.graph.on_chip_constants import constants_to_chip
+from onnx_fpga.transformations.graph.reshape_elimination import eliminate_reshapes
+from onnx_fpga.transformations.graph.stream_order import choose_stream_order
+from onnx_fpga.transformations.graph.transpose_spilling import spill_transposes
+from onnx_fpga.transformations.graph.view_merging import merge_views
+from onnx_fpga.transformations.graph.window_fusion import fuse_windows
 
 ORDERED = eliminate_reshapes, choose_stream_order
 SHARED_RESHAPE = parse_model(
@@ -42,12 +43,13 @@ def test_reshapes_go_even_with_several_readers_or_as_an_output():
 
 
 def test_without_elimination_a_reshape_is_a_kernel():
-    board = BOARDS["pac_s10"]
-    others = [step for step in graph_passes(board) if step is not eliminate_reshapes]
-    kept = compile_graph(import_model(SHARED_RESHAPE), board, passes=others)
+    def others(passes):
+        return [step for step in passes if step.__name__ != "eliminate_reshapes"]
+
+    kept = onnx_fpga.compile(SHARED_RESHAPE, passes=others)
     assert_sound(kept, SHARED_RESHAPE)
     assert "Reorder" in engines(kept)
-    assert "Reorder" not in engines(compile_graph(import_model(SHARED_RESHAPE), board))
+    assert "Reorder" not in engines(onnx_fpga.compile(SHARED_RESHAPE))
 
 
 def test_a_convolutional_network_is_reordered_once():
@@ -148,6 +150,7 @@ def test_a_large_transpose_goes_through_dram_in_runs(order):
 
 @pytest.mark.parametrize("seed", range(150))
 def test_every_pass_keeps_the_results_of_a_random_graph(seed):
-    model, passes = RandomGraph(seed).model, graph_passes(Board("tiny", 10**5, 10, 2, 10))
+    model, target = RandomGraph(seed).model, find_target("opencl", Board("tiny", 10**5, 10, 2, 10))
+    passes = graph_passes(import_model(model), target)
     transformed(model, *passes[: 1 + seed % len(passes)])
     assert not {"Reshape", "Transpose"} & set(kinds(transformed(model, *passes)))

@@ -6,17 +6,15 @@ from dataclasses import replace
 import pytest
 from designs import assert_keeps_its_estimate, build, engines, needs_emulator, reference_frames
 from models import assert_close, parse_model
+from passes import TARGET, ready_to_schedule
 
-from onnx_fpga.compiler import graph_passes
 from onnx_fpga.errors import DeadlockError, LimitError
-from onnx_fpga.frontend import import_model
-from onnx_fpga.hardware.boards import BOARDS
 from onnx_fpga.runtime.counting import count_cycles
 from onnx_fpga.runtime.emulator import Emulator
 from onnx_fpga.schedule.choices import Choices
 from onnx_fpga.schedule.search import schedule_graph
-from onnx_fpga.transformations.fork_insertion import insert_forks
-from onnx_fpga.transformations.gearbox_insertion import insert_gearboxes
+from onnx_fpga.transformations.pipeline.fork_insertion import insert_forks
+from onnx_fpga.transformations.pipeline.gearbox_insertion import insert_gearboxes
 
 SKIP = parse_model(
     """g (float[1, 12, 12, 4] x) => (float[1, 12, 12, 4] y) {
@@ -44,21 +42,20 @@ def longest_fifo(program):
 
 
 def test_each_channel_gets_one_reader_of_the_right_width():
-    board, graph = BOARDS["pac_s10"], import_model(SKIP)
-    for transform in graph_passes(board):
-        graph = transform(graph)
     planned = []
 
     def finish(pipeline):
         planned.append(pipeline)
-        return replace(pipeline, depths={c: 2 for k in pipeline.kernels for c in k.outputs})
+        return replace(pipeline, depths={c: 2 for k in pipeline.instances for c in k.outputs})
 
     def mismatches(pipeline):
         return sum(
-            c.stream != s for k in pipeline.kernels for c, s in zip(k.inputs, k.stage.inputs)
+            c.stream != s for k in pipeline.instances for c, s in zip(k.inputs, k.engine.inputs)
         )
 
-    schedule_graph(graph, board, None, None, Choices({"read x": {"lanes": 16}}), finish)
+    schedule_graph(
+        ready_to_schedule(SKIP), TARGET, None, None, Choices({"read x": {"lanes": 16}}), finish
+    )
     forked = insert_forks(planned[0])
     assert max(map(len, planned[0].readers.values())) == 2
     assert max(map(len, forked.readers.values())) == 1
@@ -82,27 +79,34 @@ def test_depths_neither_throttle_nor_waste(skip_design):
 
 
 def test_a_fifo_cut_short_deadlocks_and_is_named(skip_design):
-    channel = longest_fifo(skip_design._program)
+    channel = longest_fifo(skip_design._code.program)
     with pytest.raises(DeadlockError, match=re.escape(f"{channel.name}: full")) as caught:
-        count_cycles(with_depth(skip_design._program, channel, channel.depth // 3))
+        count_cycles(
+            with_depth(skip_design._code.program, channel, channel.depth // 3),
+            skip_design._code.simulator_source,
+        )
     assert "empty" in str(caught.value)
 
 
 def test_the_count_sees_a_fifo_that_only_throttles():
     model = parse_model("g (float[8, 16] x) => (y) { y = Softmax(x) }")
     design = build(model, cycles=128)
-    channel = longest_fifo(design._program)
-    throttled = count_cycles(with_depth(design._program, channel, 17))
+    channel = longest_fifo(design._code.program)
+    throttled = count_cycles(
+        with_depth(design._code.program, channel, 17), design._code.simulator_source
+    )
     assert throttled.cycles_per_frame > 1.2 * design.simulate().cycles_per_frame
 
 
 @needs_emulator
 def test_true_depths_on_the_emulator(skip_design):
-    program, (feeds, answers) = skip_design._program, reference_frames(SKIP)
-    assert_close(Emulator(program, true_depths=True).run(feeds), answers, 1e-4)
+    program, (feeds, answers) = skip_design._code.program, reference_frames(SKIP)
+    assert_close(Emulator(program, skip_design.source, true_depths=True).run(feeds), answers, 1e-4)
     channel = longest_fifo(program)
     with pytest.raises(DeadlockError, match=re.escape(f"{channel.name}: full")):
-        Emulator(with_depth(program, channel, channel.depth // 3), true_depths=True).run(feeds)
+        Emulator(
+            with_depth(program, channel, channel.depth // 3), skip_design.source, true_depths=True
+        ).run(feeds)
 
 
 def test_a_frame_too_long_to_time_is_refused():

@@ -1,0 +1,130 @@
+"""The interface of an engine: what builds one kernel, at one choice of parallelism."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from onnx_fpga.hardware.blocks.dram import DramAccess
+from onnx_fpga.hardware.blocks.feeds import word_type
+from onnx_fpga.hardware.targets import Target
+from onnx_fpga.ir.stream import Stream
+from onnx_fpga.ir.types import Array
+from onnx_fpga.kernel.builder import KernelBuilder
+from onnx_fpga.kernel.cost import Resources
+from onnx_fpga.kernel.kernel import Kernel
+
+Knobs: TypeAlias = dict[str, int | bool | str]
+# The search assumes this depth, since it cannot know a FIFO's own.
+_SHALLOW = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Engine(ABC):
+    """It tells its streams and its timetable without building its kernel, so the search can drop
+    most engines unbuilt."""
+
+    target: Target
+
+    @property
+    @abstractmethod
+    def inputs(self) -> Sequence[Stream]: ...
+
+    @property
+    @abstractmethod
+    def outputs(self) -> Sequence[Stream]: ...
+
+    @property
+    @abstractmethod
+    def period(self) -> int:
+        """The steps for one frame."""
+
+    def read_steps(self, port: int) -> Array:
+        """The steps at which the first frame's words are read: by default, every one."""
+        return np.arange(self.period)
+
+    def write_steps(self, port: int) -> Array:
+        """The steps at which the first frame's words are written: by default, every one."""
+        return np.arange(self.period)
+
+    @abstractmethod
+    def expand(self, kernel: KernelBuilder) -> None:
+        """Builds one step."""
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__
+
+    @property
+    def scheduled_kind(self) -> str:
+        """The kind that a schedule names, which differs for one half of a spill."""
+        return self.kind
+
+    @property
+    def knobs(self) -> Knobs:
+        """The choices that set this engine apart, as `schedule.json` names them."""
+        return {}
+
+    @property
+    def dram(self) -> DramAccess | None:
+        return None
+
+    @property
+    def dram_bytes(self) -> float:
+        """The traffic of one frame."""
+        return self.dram.bytes_per_frame if self.dram else 0
+
+    @property
+    def own_depth(self) -> int | None:
+        """The FIFO after an engine that depends on no other, and so needs no timetable."""
+        return None
+
+    @property
+    def weight_reader(self) -> Engine | None:
+        """The engine that streams this one's weights from DRAM."""
+        return None
+
+    @property
+    def tensor_inputs(self) -> Sequence[Stream]:
+        """The inputs that other layers supply, which are all but the weights."""
+        return self.inputs
+
+    @cached_property
+    def footprint(self) -> tuple[Resources, float]:
+        """The resources and the DRAM bytes a frame that choosing this engine brings."""
+        engines = [engine for engine in (self, self.weight_reader) if engine]
+        used = sum((engine.resources() for engine in engines), Resources())
+        return used, sum(engine.dram_bytes for engine in engines)
+
+    def build(self) -> Kernel:
+        words = ([word_type(stream) for stream in side] for side in (self.inputs, self.outputs))
+        beat = self.dram.beat if self.dram else None
+        builder = KernelBuilder(self.period, next(words), next(words), beat, self.target.library)
+        self.expand(builder)
+        return builder.finish()
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return self.build()
+
+    @cached_property
+    def cost(self) -> Resources:
+        """The search prices thousands of engines, so this does not keep the kernel."""
+        return self.target.cost(self.build())
+
+    @cached_property
+    def latency(self) -> int:
+        """The cycles from the start of a step to its writes."""
+        return self.target.latency(self.kernel)
+
+    def resources(self, depths: Sequence[int] = (_SHALLOW,)) -> Resources:
+        """The kernel, with FIFOs of these depths after it."""
+        fifos = map(self.target.channel_cost, map(word_type, self.outputs), depths)
+        used = sum(fifos, self.cost)
+        return used._replace(dsps=math.ceil(used.dsps))  # Kernels cannot share a DSP.

@@ -1,0 +1,147 @@
+"""Brings an engine the words that its walks ask for.
+
+A word comes from the channel itself if the orders match, from a ROM or a DRAM stream for a
+constant, and otherwise from a ring buffer.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx_fpga.hardware.blocks.feeds import read_channel, read_rom, repeated, stream_of, word_type
+from onnx_fpga.hardware.blocks.gather import Gather
+from onnx_fpga.hardware.blocks.ring import Ring
+from onnx_fpga.ir.graph import Node, Tensor
+from onnx_fpga.ir.stream import Stream, Walk
+from onnx_fpga.ir.types import Array
+from onnx_fpga.ir.view import View
+from onnx_fpga.kernel.builder import KernelBuilder
+from onnx_fpga.kernel.words import Word
+
+
+@dataclass(frozen=True, eq=False)
+class Feed:
+    """An input on a channel. It needs a `gather` unless a stream has the engine's order."""
+
+    tensor: Tensor
+    walk: Walk
+    repeats: int
+    gather: Gather | None
+
+    @property
+    def direct_stream(self) -> Stream:
+        """Weights from DRAM come as one word for each visit."""
+        if self.tensor.value is not None:
+            return stream_of(self.tensor, self.walk.width, size=self.walk.visits * self.walk.width)
+        return stream_of(self.tensor, self.walk.width, self.walk.row)
+
+
+def feeds_of(
+    node: Node, walks: Sequence[Walk | None], windows: Mapping[int, View]
+) -> dict[int, Feed] | None:
+    """The inputs that arrive on channels, by their position among the node's inputs. None if the
+    engine's words do not line up with one of its windows."""
+    feeds = {}
+    for position, (tensor, visits) in enumerate(zip(node.inputs, walks)):
+        if visits is None or (tensor.value is not None and position != node.in_dram):
+            continue
+        (walk, repeats), view = visits.without_repeats(), windows.get(position)
+        if view is None and tensor.value is None and walk.row is None:
+            view = View.permutation(walk.shape, range(len(walk.shape)))
+        if (seen := walk.over(view.result) if view else walk) is None:
+            return None
+        feeds[position] = Feed(tensor, seen, repeats, Gather(view, seen) if view else None)
+    return feeds
+
+
+class Feeding:
+    """The timetable of an engine and its buffers. Each spreads its work evenly over the period,
+    and the engine starts once the slowest buffer is far enough ahead."""
+
+    def __init__(
+        self, feeds: dict[int, Feed], loads: Sequence[int], iterations: int, min_period: int
+    ) -> None:
+        self.feeds, self.iterations = feeds, iterations
+        lanes = dict(zip((position for position, feed in feeds.items() if feed.gather), loads))
+        self.streams = [
+            stream_of(feed.tensor, lanes[position]) if feed.gather else feed.direct_stream
+            for position, feed in feeds.items()
+        ]
+        buffered = [(n, feeds[n].gather, s) for n, s in zip(feeds, self.streams) if n in lanes]
+        self.period = max([iterations, *(max(s.words, min_period) for _, _, s in buffered)])
+        self.rings = {
+            position: Ring(gather, word_type(stream), iterations, self.period)
+            for position, gather, stream in buffered
+            if gather
+        }
+
+    @property
+    def lag(self) -> int:
+        return max((ring.lag for ring in self.rings.values()), default=0)
+
+    def read_steps(self, port: int) -> Array:
+        position, feed = list(self.feeds.items())[port]
+        if ring := self.rings.get(position):
+            return self.lag - ring.lag + np.arange(ring.words) * self.period // ring.words
+        return self.steps_of(feed.walk)
+
+    def steps_of(self, walk: Walk) -> Array:
+        return np.asarray(self.lag + walk.ticks() * self.period // self.iterations)
+
+
+class Ports:
+    """An engine's view of the kernel around it. Making one builds the buffers' loaders."""
+
+    def __init__(
+        self,
+        kernel: KernelBuilder,
+        feeding: Feeding,
+        tensors: Sequence[Tensor],
+        walks: Sequence[Walk | None],
+    ) -> None:
+        self._kernel, self._feeding, self._tensors, self._walks = kernel, feeding, tensors, walks
+        self._ports = {position: port for port, position in enumerate(feeding.feeds)}
+        self._lag, self._rams = feeding.lag, {}
+        for position, ring in feeding.rings.items():
+            with (
+                kernel.part("load", self._lag - ring.lag),
+                kernel.when(kernel.pace("load_pace", ring.words, feeding.period)),
+            ):
+                self._rams[position] = ring.load(kernel, self._ports[position])
+
+    @contextmanager
+    def part(self, name: str, delay: int = 0) -> Iterator[None]:
+        """Encloses work that runs in every iteration, `delay` iterations behind the first part."""
+        kernel, iterations, period = self._kernel, self._feeding.iterations, self._feeding.period
+        start = delay * period // iterations
+        with (
+            kernel.part(name, self._lag + start),
+            kernel.when(kernel.pace(f"{name}_pace", iterations, period, start)),
+        ):
+            yield
+
+    def read(self, position: int) -> Word:
+        """The next word of an input. Call it in one place, which must run at the iterations of
+        that input's walk."""
+        kernel, feeding, walk = self._kernel, self._feeding, self._walks[position]
+        if (port := self._ports.get(position)) is None:
+            assert walk is not None
+            return read_rom(kernel, "weights", self._tensors[position], walk)
+
+        def fetch() -> Word:
+            if ring := feeding.rings.get(position):
+                return ring.read(kernel, self._rams[position])
+            return read_channel(kernel, port, feeding.streams[port])
+
+        return repeated(kernel, feeding.feeds[position].repeats, fetch)
+
+    def read_from(self, first: int) -> list[Word]:
+        """The next word of this input, and of each after it."""
+        return [self.read(position) for position in range(first, len(self._tensors))]
+
+    def write(self, word: Word) -> None:
+        self._kernel.send(0, word)

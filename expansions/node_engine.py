@@ -1,0 +1,170 @@
+"""The base of engines that compute a node. They state their walks, and do not fetch their data."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from onnx_fpga.expansions.engine import Engine, Knobs
+from onnx_fpga.expansions.feeding import Feed, Feeding, Ports, feeds_of
+from onnx_fpga.expansions.weights import WeightReader
+from onnx_fpga.hardware.blocks.feeds import stream_of
+from onnx_fpga.hardware.blocks.space import Space
+from onnx_fpga.hardware.targets import Target
+from onnx_fpga.ir.graph import Node
+from onnx_fpga.ir.ops import Lookup, MatMul, Recurrent
+from onnx_fpga.ir.stream import Stream, Walk
+from onnx_fpga.ir.types import Array
+from onnx_fpga.ir.view import View
+from onnx_fpga.kernel.builder import KernelBuilder
+
+
+def load_knob(number: int) -> str:
+    """The name in a schedule of the lanes of an engine's nth buffer."""
+    return f"load{number + 1}" if number else "load"
+
+
+@dataclass(frozen=True, eq=False)
+class NodeEngine(Engine):
+    """`loads` gives the input lanes of each buffer. An engine with buffers takes at least
+    `min_period` steps a frame."""
+
+    node: Node
+    _: KW_ONLY
+    loads: tuple[int, ...] = ()
+    min_period: int = 1
+
+    @classmethod
+    @abstractmethod
+    def candidates(cls, target: Target, node: Node) -> Iterator[NodeEngine]:
+        """Every legal parallelism for a node; nothing if this engine cannot build it."""
+
+    @property
+    @abstractmethod
+    def parallelism(self) -> Knobs: ...
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """The operations per cycle: a first guess at cost."""
+
+    @property
+    @abstractmethod
+    def iterations(self) -> int:
+        """The steps of a frame in which it works. A slow buffer can make the period longer."""
+
+    @property
+    @abstractmethod
+    def walks(self) -> Sequence[Walk | None]:
+        """How each input is read. None stands for a constant that the engine holds itself."""
+
+    @property
+    @abstractmethod
+    def result_walk(self) -> Walk:
+        """How the result is written. It must be in row-major order."""
+
+    @abstractmethod
+    def compute(self, kernel: KernelBuilder, ports: Ports) -> None:
+        """Builds one iteration."""
+
+    @property
+    def windows(self) -> Mapping[int, View]:
+        """The views through which inputs are read, by position."""
+        return self.node.windows
+
+    @property
+    def family(self) -> int | None:
+        """The search tries a few candidates of each family, since width alone cannot rank them."""
+        return None
+
+    @cached_property
+    def feeds(self) -> dict[int, Feed] | None:
+        return feeds_of(self.node, self.walks, self.windows)
+
+    def loading(self, loads: tuple[int, ...]) -> Self:
+        """The same engine with these lanes into its buffers."""
+        engine = replace(self, loads=loads)
+        # These are slow to find, and do not depend on the loads.
+        shared = "feeds", "walks", "result_walk"
+        vars(engine).update((name, getattr(self, name)) for name in shared)
+        return engine
+
+    @cached_property
+    def _feeding(self) -> Feeding:
+        assert self.feeds is not None
+        return Feeding(self.feeds, self.loads, self.iterations, self.min_period)
+
+    @property
+    def knobs(self) -> Knobs:
+        loads: Knobs = {load_knob(n): lanes for n, lanes in enumerate(self.loads)}
+        has_weights = isinstance(self.node.op, MatMul | Lookup | Recurrent) and any(
+            tensor.value is not None for tensor in self.node.inputs[:2]
+        )
+        place: Knobs = {"weights": "chip" if self.node.in_dram is None else "dram"}
+        return self.parallelism | loads | (place if has_weights else {})
+
+    @property
+    def period(self) -> int:
+        return self._feeding.period
+
+    @property
+    def inputs(self) -> Sequence[Stream]:
+        return self._feeding.streams
+
+    @cached_property
+    def weight_reader(self) -> Engine | None:
+        feeds = self._feeding.feeds.values()
+        streamed = next((feed for feed in feeds if feed.tensor.value is not None), None)
+        return WeightReader(self.target, streamed.tensor, streamed.walk) if streamed else None
+
+    @cached_property
+    def tensor_inputs(self) -> Sequence[Stream]:
+        feeds = self._feeding.feeds.values()
+        return [stream for stream, feed in zip(self.inputs, feeds) if feed.tensor.value is None]
+
+    @cached_property
+    def outputs(self) -> Sequence[Stream]:
+        walk = self.result_walk
+        assert walk.row is not None and walk.shape.size == self.node.output.shape.size
+        return [stream_of(self.node.output, walk.width, walk.row)]
+
+    def read_steps(self, port: int) -> Array:
+        return self._feeding.read_steps(port)
+
+    def write_steps(self, port: int) -> Array:
+        return self._feeding.steps_of(self.result_walk)
+
+    def expand(self, kernel: KernelBuilder) -> None:
+        ports = Ports(kernel, self._feeding, self.node.inputs, self.walks)
+        with ports.part("main"):
+            self.compute(kernel, ports)
+
+
+@dataclass(frozen=True, eq=False)
+class TiledEngine(NodeEngine):
+    """An engine that is one unrolled loop nest."""
+
+    space: Space
+
+    @property
+    def parallelism(self) -> Knobs:
+        return {"lanes": self.width}
+
+    @property
+    def width(self) -> int:
+        return self.space.lanes()
+
+    @property
+    def iterations(self) -> int:
+        return self.space.iterations
+
+    @cached_property
+    def walks(self) -> Sequence[Walk | None]:
+        return [self.space.walk()]
+
+    @cached_property
+    def result_walk(self) -> Walk:
+        return self.space.walk()

@@ -1,5 +1,0 @@
-import sys
-
-from onnx_fpga.cli import main
-
-sys.exit(main())

@@ -1,0 +1,38 @@
+"""The little in which the dialects of C differ."""
+
+from abc import ABC, abstractmethod
+
+from onnx_fpga.codegen.language import Fifo
+
+
+class Dialect(ABC):
+    rom_qualifier: str
+    # What a loop does between two steps, besides counting.
+    step_suffix = ""
+
+    @abstractmethod
+    def function_head(self, name: str, beat: str | None, is_shared: bool) -> str:
+        """A kernel with a `beat` takes `dram`, which `is_shared` if another kernel changes it."""
+
+    @abstractmethod
+    def array(self, storage: str, kind: str, declarator: str) -> str:
+        """`storage` is "register" or "memory"."""
+
+    @abstractmethod
+    def ivdep(self, ram: str, distance: int) -> list[str]: ...
+
+    @abstractmethod
+    def receive(self, fifo: Fifo) -> str: ...
+
+    @abstractmethod
+    def send(self, fifo: Fifo, word: str) -> str: ...
+
+    @abstractmethod
+    def fence(self, orders_dram: bool) -> list[str]: ...
+
+    def bitcast(self, kind: str, value: str) -> str:
+        return f"as_{kind}({value})"
+
+    def through_register(self, value: str) -> str | None:
+        """None if the dialect has no registers to ask for."""
+        return None

@@ -1,0 +1,220 @@
+"""Prints a kernel as one C function with one flat loop."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from onnx_fpga.codegen.c import syntax
+from onnx_fpga.codegen.c.control import ControlPrinter
+from onnx_fpga.codegen.c.dialect import Dialect
+from onnx_fpga.codegen.c.values import Block, Span
+from onnx_fpga.codegen.language import Language, Printed, Site
+from onnx_fpga.codegen.text import comment, indented, sum_text
+from onnx_fpga.kernel import effects
+from onnx_fpga.kernel.control import Scope, When
+from onnx_fpga.kernel.kernel import Kernel
+from onnx_fpga.kernel.nodes import Axis, Node, Place
+from onnx_fpga.kernel.state import SAFE_DISTANCE, Accumulate, Hold, Put, Ram, Statement, Store
+from onnx_fpga.kernel.types import WordType
+
+
+class CLanguage(Language, Dialect):
+    def print_kernel(self, site: Site) -> Printed:
+        printer = _KernelPrinter(self, site)
+        return Printed(site, printer.function(), dict(printer.needs))
+
+
+def private_bytes(kernel: Kernel) -> int:
+    """The size of the arrays that a kernel declares."""
+    has_port = any(isinstance(s, effects.Input | effects.Output) for s in kernel.statements)
+    return (
+        sum(ram.word.bytes * ram.depth for ram in kernel.find(Ram))
+        + sum(hold.word_type.bytes for hold in kernel.find(Hold))
+        + sum(total.word_type.bytes * total.slots for total in kernel.find(Accumulate))
+        + (kernel.beat.bytes if kernel.beat and has_port else 0)
+    )
+
+
+def _path(scope: Scope) -> list[Scope]:
+    return [*_path(scope.parent), scope] if isinstance(scope, When) else [scope]
+
+
+def _homes(kernel: Kernel) -> dict[Node, Scope]:
+    """For each value, the innermost scope around all the statements that use it."""
+    paths: dict[Node, list[Scope]] = {}
+    for node in reversed(kernel.nodes):
+        if isinstance(node, Statement):
+            paths[node] = _path(node.scope)
+        path = _path(node.parent) if isinstance(node, When) else paths.get(node, [])
+        for operand in node.operands:
+            other = paths.get(operand, path)
+            paths[operand] = [ours for ours, theirs in zip(path, other) if ours is theirs]
+    return {node: path[-1] for node, path in paths.items() if path}
+
+
+class _KernelPrinter(ControlPrinter):
+    def __init__(self, dialect: Dialect, site: Site) -> None:
+        super().__init__(dialect, site.family, defaultdict(dict))
+        self._site, self._kernel = site, site.kernel
+        self.homes, self.prints_roms = _homes(site.kernel), site.replica == 0
+        self._declarations: list[str] = []
+        self._pragmas: list[str] = []
+        self._heads: list[str] = []
+        self._holds = {put: hold for hold in site.kernel.find(Hold) for put in hold.puts}
+        self._channel_calls = 0
+
+    def function(self) -> str:
+        site, kernel = self._site, self._kernel
+        for word in (*kernel.inputs, *kernel.outputs):
+            self.struct(word)
+        for ram in kernel.find(Ram):
+            self._declare_ram(self.memory(ram), ram.word, ram.depth, ram.distance)
+        for hold in kernel.find(Hold):
+            name = self._declare_registers(hold.name, hold.word_type)
+            self.blocks[0].known[hold] = Span(f"{name}[0]")
+        self._declarations += self.declare_counters(kernel)
+        for statement in kernel.statements:
+            self._enter(_path(statement.scope))
+            self._statement(statement)
+        self._enter([])
+        loop = f"for (int step = 0; step < steps; ++step{self.dialect.step_suffix}) {{"
+        body = [*self._declarations, *self._pragmas, loop, *indented(self.blocks[0].lines), "}"]
+        is_shared = bool(site.array and site.array.is_spill)
+        head = self.dialect.function_head(
+            site.name, kernel.beat and self.struct(kernel.beat), is_shared
+        )
+        return "\n".join([*map(comment, site.heading), head + " {", *indented(body), "}"])
+
+    def _declare_ram(self, name: str, word: WordType, depth: int, distance: int) -> None:
+        self._declarations.append(
+            self.dialect.array("memory", self.struct(word), f"{name}[{depth}]") + ";"
+        )
+        self._pragmas += self.dialect.ivdep(name, distance)
+
+    def _declare_registers(self, hint: str, word: WordType, count: int = 1) -> str:
+        name = self.names.fresh(hint)
+        array = self.dialect.array("register", self.struct(word), f"{name}[{count}]")
+        self._declarations.append(array + " = {{{0}}};")
+        return name
+
+    def _enter(self, path: list[Scope]) -> None:
+        """Closes and opens blocks until they are those of a path of scopes."""
+        while (owners := [block.owner for block in self.blocks[1:]]) != path[: len(owners)]:
+            scope = owners[-1]
+            assert isinstance(scope, Scope)
+            self.advance_counters(scope)
+            if condition := self._heads.pop():
+                self.close([f"if ({condition})"])
+            else:
+                lines = self.blocks.pop().lines
+                self.line(*lines)
+        for scope in path[len(owners) :]:
+            self._heads.append(self.scope_condition(scope))
+            self.blocks.append(Block(scope))
+
+    def _statement(self, statement: Statement) -> None:
+        site, result = self._site, None
+        match statement:
+            case Put():
+                self._put(statement)
+            case Store():
+                address, word = self.scalar(statement.address), self.whole(statement.value)
+                self.line(f"{self.memory(statement.memory)}[{address}] = {word};")
+            case Accumulate():
+                result = self._accumulate(statement)
+            case effects.Receive():
+                self._order_channel_call()
+                received = self.dialect.receive(site.inputs[statement.port])
+                result = Span(self.let(self.struct(statement.word_type), "x", received))
+            case effects.Send():
+                word = self.whole(statement.value)
+                self._order_channel_call()
+                self.line(self.dialect.send(site.outputs[statement.port], word))
+            case effects.Await():
+                self._order_channel_call()
+                self.line(f"(void){self.dialect.receive(site.inputs[statement.port])};")
+                self.line(*self.dialect.fence(orders_dram=True))
+            case effects.Signal():
+                fifo = site.outputs[statement.port]
+                self.line(*self.dialect.fence(orders_dram=True))
+                self.line(
+                    self.dialect.send(fifo, self.let(self.struct(fifo.word), "signal", "{{1}}"))
+                )
+            case effects.DramLoad():
+                beat = f"dram[{self.scalar(statement.address)}]"
+                result = Span(self.let(self.struct(statement.word_type), "loaded", beat))
+            case effects.DramStore():
+                self.line(
+                    f"dram[{self.scalar(statement.address)}] = {self.whole(statement.value)};"
+                )
+            case effects.Input():
+                result = self._input(statement)
+            case effects.Output():
+                self._output(statement)
+        if result:
+            self.blocks[-1].known[statement] = result
+
+    def _order_channel_call(self) -> None:
+        # Several channels on one side are independent, so a compiler could reorder their calls.
+        if self._channel_calls and max(len(self._site.inputs), len(self._site.outputs)) > 1:
+            self.line(*self.dialect.fence(orders_dram=False))
+        self._channel_calls += 1
+
+    def _put(self, put: Put) -> None:
+        hold, lanes = self._holds[put], put.value.lanes
+        register = self.span(hold)
+        if hold.lanes == lanes:
+            self.line(f"{register.name} = {self.whole(put.value)};")
+        elif put.slot is not None:
+            slot = Span(register.name, False, slots=((lanes, self.scalar(put.slot)),))
+            self.copy(put.value, slot, Place())
+        else:
+            with self.unrolled(Axis("i", hold.lanes - lanes)) as i:
+                self.line(f"{self.lane(register, i)} = {self.lane(register, i + lanes)};")
+            self.copy(put.value, register, Place(hold.lanes - lanes))
+
+    def _accumulate(self, node: Accumulate) -> Span:
+        """Totals that are far enough apart lie in a RAM, and others in a shift register."""
+        terms, restart, word = self.span(node.terms), self.scalar(node.restart), node.word_type
+        if in_ram := node.distance >= SAFE_DISTANCE:
+            self._declare_ram(name := self.names.fresh("totals"), word, node.slots, node.distance)
+            oldest = newest = f"{name}[{self.scalar(node.slot)}]"
+        else:
+            name = self._declare_registers("totals", word, node.slots)
+            oldest, newest = f"{name}[{node.slots - 1}]", f"{name}[0]"
+        total, dtype = Span(self.names.fresh("total")), node.type.dtype
+        self.line(f"{self.struct(word)} {total.name};")
+        with self.unrolled(Axis("lane", node.lanes)) as lane:
+            start = syntax.literal(node.neutral.value, dtype)
+            earlier = f"{restart} ? {start} : {self.lane(Span(oldest), lane)}"
+            args = self.lane(terms, lane), self.let(syntax.c_type(dtype), "earlier", earlier)
+            self.line(f"{self.lane(total, lane)} = {syntax.operation(node.combiner, args, dtype)};")
+        if node.slots > 1 and not in_ram:
+            index = self.names.fresh("i")
+            newer, older = (sum_text([(-1, index)], node.slots - n) for n in (2, 1))
+            loop = f"for (int {index} = 0; {index} < {node.slots - 1}; ++{index})"
+            self.line("#pragma unroll", f"{loop} {name}[{older}] = {name}[{newer}];")
+        self.line(f"{newest} = {total.name};")
+        return total
+
+    def _port(self, lanes: int) -> tuple[Span, int]:
+        """A word's place in the register that holds a beat, and the last place in a beat."""
+        beat = self._kernel.beat
+        assert beat is not None
+        name, last = self._declare_registers("beat", beat), beat.lanes // lanes - 1
+        self._declarations += ["int address = 0;", "int next_part = 0;"]
+        self.line("const int part = next_part;", f"next_part = part == {last} ? 0 : part + 1;")
+        return Span(f"{name}[0]", False, slots=((lanes, "part"),)), last
+
+    def _input(self, node: effects.Input) -> Span:
+        place, _ = self._port(node.lanes)
+        self.line(
+            "if (part == 0) {", *indented([f"{place.name} = dram[address];", "++address;"]), "}"
+        )
+        return place
+
+    def _output(self, node: effects.Output) -> None:
+        place, last = self._port(node.value.lanes)
+        self.copy(node.value, place, Place())
+        storing = indented([f"dram[address] = {place.name};", "++address;"])
+        self.line(f"if (part == {last} || step == steps - 1) {{", *storing, "}")

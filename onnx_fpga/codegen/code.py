@@ -1,0 +1,97 @@
+"""A finished design's code, in any language. Each part is made when it is first needed."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from onnx_fpga.codegen.opencl.language import SOURCE
+from onnx_fpga.codegen.program import Program, TensorSpec
+from onnx_fpga.codegen.simulator.language import SOURCE as C_SOURCE
+from onnx_fpga.kernel.rules import prove_distances
+from onnx_fpga.progress import progress, waiting
+from onnx_fpga.schedule.pipeline import Pipeline
+
+
+class Code(ABC):
+    def __init__(self) -> None:
+        self._files: dict[tuple[str, str], dict[str, str]] = {}
+
+    @abstractmethod
+    def new_sdfg(self) -> Any:
+        """The design as an SDFG that nobody else holds."""
+
+    @property
+    @abstractmethod
+    def program(self) -> Program: ...
+
+    @property
+    @abstractmethod
+    def sdfg_json(self) -> bytes: ...
+
+    def files(self, language: str, name: str = "design") -> dict[str, str]:
+        if (language, name) not in self._files:
+            self._files[language, name] = self._generate(language, name)
+        return self._files[language, name]
+
+    def _generate(self, language: str, name: str) -> dict[str, str]:
+        from onnx_fpga.codegen.sdfg.generator import generate
+
+        sdfg = self.new_sdfg()
+        sdfg.name = name
+        with waiting("Generating code"):
+            return generate(sdfg, language)
+
+    @property
+    def source(self) -> str:
+        """The OpenCL."""
+        return self.files("opencl")[SOURCE]
+
+    @property
+    def simulator_source(self) -> str:
+        return self.files("simulator")[C_SOURCE]
+
+
+class PipelineCode(Code):
+    """The code of a design that was compiled in this process."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        super().__init__()
+        self._pipeline, self._is_proved = pipeline, False
+
+    def new_sdfg(self) -> Any:
+        from onnx_fpga.codegen.sdfg.construction import build_sdfg
+        from onnx_fpga.codegen.sdfg.generator import IntelFpgaTarget  # noqa: F401  It registers.
+
+        if not self._is_proved:
+            for instance in progress(self._pipeline.instances, "Proving RAM distances", "kernels"):
+                prove_distances(instance.engine.kernel, instance.name)
+            self._is_proved = True
+        return build_sdfg(self._pipeline)
+
+    @cached_property
+    def program(self) -> Program:
+        from onnx_fpga.codegen.sdfg.construction import regions
+        from onnx_fpga.codegen.sdfg.hosting import read_program
+
+        pipeline, target = self._pipeline, self._pipeline.target
+        inputs, outputs = (
+            [TensorSpec(port.name, port.tensor.dtype.name, port.shape) for port in ports]
+            for ports in (pipeline.inputs, pipeline.outputs)
+        )
+        weights = {
+            name: np.ascontiguousarray(region.values())
+            for (region, _), name in regions(pipeline).items()
+            if region.values
+        }
+        dram = target.dram_bytes_per_cycle, target.has_stream_ports
+        return read_program(self.new_sdfg(), inputs, outputs, weights, *dram)
+
+    @cached_property
+    def sdfg_json(self) -> bytes:
+        from onnx_fpga.codegen.sdfg.files import sdfg_to_json
+
+        return sdfg_to_json(self.new_sdfg())

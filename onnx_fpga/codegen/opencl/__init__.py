@@ -1,0 +1,1 @@
+"""OpenCL for Intel's offline compiler and its emulator."""

@@ -1,0 +1,1 @@
+"""Plain C for the built-in simulator."""

@@ -1,0 +1,1 @@
+"""What engines are built from: loop nests, buffers, ROMs, totals and DRAM layouts."""

@@ -1,0 +1,104 @@
+"""An engine's iteration space, and the ways to unroll it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from onnx_fpga.ir.shape import Shape, ceil_div, divisors
+from onnx_fpga.ir.stream import Loop, Walk
+from onnx_fpga.kernel.builder import KernelBuilder
+from onnx_fpga.kernel.control import Nest, within
+
+# Wider words than these would not route.
+MAX_LANES = 256
+MAX_PRODUCT_LANES = 2048
+
+
+@cache
+def lane_counts(size: int, padded: bool) -> Sequence[int]:
+    """The lane counts worth building for an axis: each takes fewer cycles than the last."""
+    if not padded:
+        return divisors(size)
+    few = range(1, math.isqrt(size) + 2)
+    return sorted(
+        {ceil_div(size, ceil_div(size, n)) for n in few} | {ceil_div(size, n) for n in few}
+    )
+
+
+def tiles(
+    sizes: Sequence[int], padded: bool = False, limit: int = MAX_LANES
+) -> Iterator[tuple[int, ...]]:
+    """The lanes per axis that keep row-major order: inner axes whole, then part of one."""
+    yield (1,) * len(sizes)
+    for axis in reversed(range(len(sizes))):
+        for lanes in lane_counts(sizes[axis], padded)[1:]:
+            tile = (1,) * axis + (lanes, *sizes[axis + 1 :])
+            if math.prod(tile) > limit:
+                return
+            yield tile
+
+
+@dataclass(frozen=True)
+class Space:
+    """Nested loops over `sizes`, with `tile` positions of each axis unrolled. After each visit to
+    `idle_axis`, the engine rests for `idle` iterations so that a result can settle."""
+
+    sizes: tuple[int, ...]
+    tile: tuple[int, ...]
+    idle_axis: int = 0
+    idle: int = 0
+
+    @cached_property
+    def counts(self) -> tuple[int, ...]:
+        return tuple(map(ceil_div, self.sizes, self.tile))
+
+    @cached_property
+    def ticks(self) -> tuple[int, ...]:
+        """The iterations that one visit to each axis takes."""
+        ticks, inner = [], 1
+        for axis in reversed(range(len(self.sizes))):
+            ticks.append(inner + (self.idle if axis == self.idle_axis else 0))
+            inner = ticks[-1] * self.counts[axis]
+        return tuple(reversed(ticks))
+
+    @property
+    def iterations(self) -> int:
+        return self.ticks[0] * self.counts[0] if self.sizes else 1
+
+    def count(self, axes: Collection[int]) -> int:
+        return math.prod(self.counts[axis] for axis in axes)
+
+    def lanes(self, axes: Collection[int] | None = None) -> int:
+        return math.prod(self.tile if axes is None else (self.tile[axis] for axis in axes))
+
+    def walk(
+        self,
+        axes: Sequence[int] | None = None,
+        at_last: Collection[int] = (),
+        lane_order: Sequence[int] | None = None,
+    ) -> Walk:
+        """The walk over a tensor that has `axes` of this space. It waits for the last visit to
+        the axes `at_last`, and replays along the others that the tensor lacks."""
+        every = range(len(self.sizes))
+        axes = every if axes is None else axes
+        place = {axis: position for position, axis in enumerate(axes)}
+        loops = (
+            Loop(self.counts[axis], place.get(axis), self.tile[axis], self.ticks[axis])
+            for axis in every
+            if axis not in at_last and self.counts[axis] > 1
+        )
+        lanes = (Loop(self.tile[a], place[a]) for a in lane_order or axes if self.tile[a] > 1)
+        start = sum((self.counts[axis] - 1) * self.ticks[axis] for axis in at_last)
+        return Walk(Shape(self.sizes[axis] for axis in axes), tuple(loops), tuple(lanes), start)
+
+    @contextmanager
+    def visit(self, kernel: KernelBuilder, groups: Sequence[Sequence[int]]) -> Iterator[Nest]:
+        """Encloses the work of one visit. The nest has a counter for each group of axes; the
+        groups are the innermost axes, in order."""
+        ticks = self.ticks[self.idle_axis] if self.idle else 1
+        with kernel.when(within(kernel.cycle("tick", ticks), 0, ticks - self.idle)):
+            yield kernel.nest("fold", [self.count(group) for group in groups])

@@ -1,0 +1,239 @@
+"""OpenCL and SYCL, as Intel's compilers would build them. Everything here is an estimate.
+
+Published figures back the float and integer multipliers, the float adder, the RAM shapes and the
+DRAM ports. The other operators, all latencies and all logic are unconfirmed, and err high.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from onnx_fpga.hardware.targets.target import Target
+from onnx_fpga.ir.shape import ceil_div
+from onnx_fpga.ir.types import FLOAT64
+from onnx_fpga.kernel import control, effects, state, words
+from onnx_fpga.kernel.circuits import Call
+from onnx_fpga.kernel.cost import Resources
+from onnx_fpga.kernel.formulas import Library
+from onnx_fpga.kernel.kernel import Kernel
+from onnx_fpga.kernel.nodes import Node
+from onnx_fpga.kernel.scalars import ZERO, Constant, Linear, Op
+from onnx_fpga.kernel.stages import Timing
+from onnx_fpga.kernel.types import Type, WordType
+
+# Memories this shallow are built from logic cells (MLABs), not RAM blocks.
+MLAB_DEPTH = 32
+
+_KERNEL = Resources(aluts=1500)
+_COUNTER = Resources(aluts=40)
+_DRAM_LOAD = Resources(ram_blocks=42, aluts=3235)
+_DRAM_STORE = Resources(ram_blocks=17, aluts=345)
+_SOFT_FLOAT_ADDER = 600
+# Cycles to read a channel, to write one, and to load from a memory.
+_ACCESS = 4
+
+
+class _Core(NamedTuple):
+    dsps: int
+    aluts: int
+    latency: int
+
+
+_FLOAT_CORES = {
+    name: core
+    for names, core in {
+        "add sub mul": _Core(1, 10, 4),
+        "min max eq lt le": _Core(0, 60, 2),
+        "neg abs bitcast": _Core(0, 0, 0),
+        "select": _Core(0, 32, 1),
+        "floor ceil rint cast": _Core(0, 200, 6),
+        "div": _Core(5, 400, 20),
+        "sqrt": _Core(3, 300, 14),
+        "exp expm1 log log1p": _Core(8, 700, 24),
+        "sin cos atan tanh erf sinh cosh": _Core(14, 1800, 44),
+        "tan asin acos asinh acosh atanh pow rem": _Core(22, 3000, 64),
+    }.items()
+    for name in names.split()
+}
+
+
+class OpenClTarget(Target):
+    name = "opencl"
+    library = Library({})
+    # Our count of logic is rough, and real fits came to 0.50 to 0.84 of aoc's own estimates.
+    logic_range = 0.6, 1.0
+    default_dsps = 512
+    max_replicas = 16
+    dram_latency = 200
+    reserves_room = False
+    has_stream_ports = False
+
+    @property
+    def room(self) -> Resources:
+        return Resources(self.board.dsps, self.board.free_ram_blocks, self.board.free_aluts)
+
+    @property
+    def dram_bytes_per_cycle(self) -> float:
+        return self.board.dram_bytes_per_cycle
+
+    @property
+    def has_hard_float(self) -> bool:
+        return self.board.hard_float
+
+    def settling_time(self, cycles: int) -> int:
+        # The latencies are estimates, and a rest that is too short would halve the clock rate.
+        return cycles * 3 // 2
+
+    def channel_cost(self, word: WordType, depth: int) -> Resources:
+        return self._memory(word.element.stored_bits * word.lanes, depth) + _COUNTER
+
+    def overhead(self, kernel: Kernel) -> Resources:
+        if kernel.beat is None:
+            return _KERNEL
+        stores = any(isinstance(s, effects.DramStore | effects.Output) for s in kernel.statements)
+        ports = ceil_div(8 * kernel.beat.bytes, self.board.dram_port_bits)
+        return _KERNEL + (_DRAM_STORE if stores else _DRAM_LOAD) * ports
+
+    def node_cost(self, node: Node) -> Resources | None:
+        price = _PRICES.get(type(node))
+        return price(self, node) if price else None
+
+    def node_timing(self, node: Node) -> Timing:
+        match node:
+            case Op():
+                return Timing(0 if _is_wiring(node) else _latency(node.operator, _working(node)))
+            case Call():
+                return self.circuit_stages(node.circuit).timing(node.circuit)
+            case words.Dot():
+                levels = (node.left.lanes - 1).bit_length() + bool(node.addend)
+                return Timing(_latency("mul", node.type) + levels * _latency("add", node.type))
+            case words.Tree():
+                levels = (node.word.lanes - 1).bit_length()
+                return Timing(levels * _latency(node.combiner, node.type))
+            case state.Accumulate():
+                return Timing(_latency(node.combiner, node.type))
+            case effects.DramLoad() | effects.Input() | effects.DramStore():
+                return Timing(self.dram_latency)
+            case state.Load() | effects.Receive() | effects.Send() | effects.Output():
+                return Timing(_ACCESS)
+        return Timing(isinstance(node, effects.Signal))
+
+    def _memory(self, bits: int, depth: int) -> Resources:
+        """One bank with one reader."""
+        if depth <= MLAB_DEPTH:
+            return Resources(aluts=20 * ceil_div(bits, 20))
+        blocks = min(
+            ceil_div(bits, width) * ceil_div(depth, self.board.ram_block_bits // width)
+            for width in (40, 20, 10)
+        )
+        return Resources(ram_blocks=blocks, aluts=bits / 4)
+
+    def _operator(self, operator: str, kind: Type) -> Resources:
+        bits = kind.stored_bits
+        if not kind.is_float:
+            return _multiplier(bits, bits) if operator == "mul" else Resources(aluts=kind.bits)
+        core = _FLOAT_CORES[operator]
+        if self._is_hard(kind):
+            return Resources(core.dsps, aluts=core.aluts)
+        # Without a hard core, DSPs multiply the mantissas and logic does the rest.
+        dsps = 0 if operator in ("add", "sub") else core.dsps * (4 if kind.dtype == FLOAT64 else 1)
+        return Resources(dsps, aluts=(core.aluts + core.dsps * _SOFT_FLOAT_ADDER) * bits / 32)
+
+    def _is_hard(self, kind: Type) -> bool:
+        return self.board.hard_float and kind.dtype != FLOAT64
+
+    def _op(self, op: Op) -> Resources | None:
+        if op.operator == "mul" and not op.type.is_float:
+            return _multiplier(*(arg.type.bits for arg in op.args))
+        return None if _is_wiring(op) else self._operator(op.operator, _working(op))
+
+    def _dot(self, dot: words.Dot) -> Resources:
+        count = dot.left.lanes
+        if not dot.type.is_float:
+            # Products are summed in pairs, which is the form that shares a DSP.
+            return _multiplier(dot.left.type.bits, dot.right.type.bits) * (count + count % 2)
+        # n products need n adders at most, and a hard core holds one of each.
+        product = self._operator("mul", dot.type)
+        return (
+            product if self._is_hard(dot.type) else product + self._operator("add", dot.type)
+        ) * count
+
+    def _accumulate(self, total: state.Accumulate) -> Resources:
+        bits = total.type.stored_bits * total.lanes
+        in_ram = total.distance >= state.SAFE_DISTANCE
+        kept = (
+            self._memory(bits, total.slots) if in_ram else Resources(aluts=bits * total.slots / 2)
+        )
+        term = total.terms.body if isinstance(total.terms, words.Lanes) else None
+        is_bare_product = isinstance(term, words.Dot) and term.left.lanes == 1 and not term.addend
+        if is_bare_product and total.type.is_float:
+            return kept  # The product's own core has an adder to spare.
+        return kept + self._operator(total.combiner, total.type) * total.lanes
+
+    def _load(self, load: state.Load) -> Resources | None:
+        if load.is_wired:
+            return None
+        memory, word = load.memory, load.memory.word
+        packed = memory.packed_bits if isinstance(memory, state.Rom) else None
+        bits = (
+            ceil_div(packed * word.lanes, 8) * 8
+            if packed
+            else word.element.stored_bits * word.lanes
+        )
+        return self._memory(bits, memory.depth) + Resources(
+            aluts=bits / 3 * (load.slot is not ZERO)
+        )
+
+
+def _working(op: Op) -> Type:
+    """The type that an operator works on: a float, if either side of a cast is one."""
+    source = op.args[-1].type
+    if source.is_float or op.type.is_float:
+        return source if source.is_float else op.type
+    return Type.union([source, op.type])
+
+
+def _is_wiring(op: Op) -> bool:
+    if op.operator in ("cast", "bitcast"):
+        return not _working(op).is_float
+    return op.operator in ("shl", "shr", "and", "or") and isinstance(op.args[1], Constant)
+
+
+def _multiplier(left_bits: int, right_bits: int) -> Resources:
+    """One integer product of a sum. Two of up to 18 bits share a DSP."""
+    narrow, wide = sorted((left_bits, right_bits))
+    if narrow <= words.SELECTED_BITS:
+        return Resources(aluts=narrow * (wide + 2))
+    if wide <= 18:
+        return Resources(0.5, aluts=16)
+    # A wider product is a sum of 18-bit ones.
+    pieces = ceil_div(narrow, 18) * ceil_div(wide, 18)
+    return Resources(min(pieces / 2, 1.5 if wide <= 32 else 6), aluts=2 * wide)
+
+
+def _latency(operator: str, kind: Type) -> int:
+    if kind.is_float:
+        return _FLOAT_CORES[operator].latency * (3 if kind.dtype == FLOAT64 else 1)
+    return 4 if operator == "mul" else 1
+
+
+def _registers(word: words.Word) -> Resources:
+    return Resources(aluts=word.type.stored_bits * word.lanes / 2)
+
+
+_PRICES: dict[type[Node], Callable[[OpenClTarget, Any], Resources | None]] = {
+    Op: OpenClTarget._op,
+    Call: lambda target, call: target.circuit_cost(call.circuit),
+    Linear: lambda _, address: Resources(aluts=address.type.bits),
+    control.Nest: lambda _, nest: _COUNTER * len(nest.levels),
+    control.Stepper: lambda *_: _COUNTER,
+    words.Dot: OpenClTarget._dot,
+    words.Tree: lambda target, t: target._operator(t.combiner, t.type) * (t.word.lanes - 1),
+    words.Slot: lambda _, slot: Resources(aluts=slot.type.stored_bits * slot.word.lanes / 3),
+    state.Hold: lambda _, hold: _registers(hold),
+    state.Load: OpenClTarget._load,
+    state.Accumulate: OpenClTarget._accumulate,
+    effects.Input: lambda *_: _COUNTER * 2,
+    effects.Output: lambda *_: _COUNTER * 2,
+}

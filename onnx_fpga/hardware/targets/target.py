@@ -1,0 +1,91 @@
+"""What the compiler asks of a target. Costs and latencies, and so the schedule, belong to it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+from weakref import WeakKeyDictionary
+
+from onnx_fpga.hardware.boards import Board
+from onnx_fpga.kernel.circuits import Circuit
+from onnx_fpga.kernel.cost import Resources, total_cost
+from onnx_fpga.kernel.effects import DramStore, Output, Send, Signal
+from onnx_fpga.kernel.formulas import Library
+from onnx_fpga.kernel.kernel import Kernel
+from onnx_fpga.kernel.nodes import Node
+from onnx_fpga.kernel.stages import ISSUE, Stages, Timing, assign_stages
+from onnx_fpga.kernel.types import WordType
+
+
+class Target(ABC):
+    name: ClassVar[str]
+    library: ClassVar[Library]
+    # The shares of our count of logic between which a real build is expected.
+    logic_range: ClassVar[tuple[float, float]]
+    # The DSPs of a design that is given no budget.
+    default_dsps: ClassVar[int]
+    max_replicas: ClassVar[int]
+    # Cycles from a request to DRAM until its data.
+    dram_latency: ClassVar[int]
+    # Whether a word takes its place in a FIFO as its step starts, not as it leaves the kernel.
+    reserves_room: ClassVar[bool]
+    # Whether the model's inputs and outputs are streams, not buffers in DRAM.
+    has_stream_ports: ClassVar[bool]
+
+    def __init__(self, board: Board) -> None:
+        self.board = board
+        self._costs: WeakKeyDictionary[Circuit, Resources] = WeakKeyDictionary()
+        self._stages: WeakKeyDictionary[Circuit, Stages] = WeakKeyDictionary()
+
+    @property
+    @abstractmethod
+    def room(self) -> Resources:
+        """What a design may take of the board."""
+
+    @property
+    @abstractmethod
+    def dram_bytes_per_cycle(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def has_hard_float(self) -> bool: ...
+
+    @abstractmethod
+    def node_cost(self, node: Node) -> Resources | None:
+        """One copy of a node, or None for wires."""
+
+    @abstractmethod
+    def node_timing(self, node: Node) -> Timing: ...
+
+    @abstractmethod
+    def overhead(self, kernel: Kernel) -> Resources:
+        """What a kernel takes besides its nodes."""
+
+    @abstractmethod
+    def channel_cost(self, word: WordType, depth: int) -> Resources: ...
+
+    @abstractmethod
+    def settling_time(self, cycles: int) -> int:
+        """The steps to leave before using again what takes this many cycles to compute."""
+
+    def cost(self, kernel: Kernel) -> Resources:
+        return total_cost(kernel.nodes, self.node_cost) + self.overhead(kernel)
+
+    def stages(self, kernel: Kernel) -> Stages:
+        return assign_stages(kernel.nodes, self.node_timing)
+
+    def latency(self, kernel: Kernel) -> int:
+        """The cycles from the start of a step until another kernel can take its words."""
+        ready = self.stages(kernel).ready
+        leaving = Send, Signal, Output, DramStore
+        return max(ready[s].stage for s in kernel.statements if isinstance(s, leaving)) - ISSUE
+
+    def circuit_cost(self, circuit: Circuit) -> Resources:
+        if circuit not in self._costs:
+            self._costs[circuit] = total_cost(circuit.nodes, self.node_cost)
+        return self._costs[circuit]
+
+    def circuit_stages(self, circuit: Circuit) -> Stages:
+        if circuit not in self._stages:
+            self._stages[circuit] = assign_stages(circuit.nodes, self.node_timing)
+        return self._stages[circuit]

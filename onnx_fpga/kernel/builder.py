@@ -1,0 +1,145 @@
+"""Collects the statements of one kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from onnx_fpga.ir.formula import Formula
+from onnx_fpga.ir.ops import Combiner
+from onnx_fpga.kernel import effects
+from onnx_fpga.kernel.control import Nest, Part, Scope, Since, Until, When, within
+from onnx_fpga.kernel.formulas import Library, compute
+from onnx_fpga.kernel.kernel import Kernel
+from onnx_fpga.kernel.scalars import TRUE, ZERO, Control, Scalar
+from onnx_fpga.kernel.state import Accumulate, Load, Put, Ram, Statement, Store
+from onnx_fpga.kernel.types import BIT, Type, WordType
+from onnx_fpga.kernel.words import Word
+
+_Statement = TypeVar("_Statement", bound=Statement)
+
+
+class KernelBuilder:
+    """Values need no builder: they are made by operators, and exist if a statement uses them.
+    `library` has the float functions that the target lacks."""
+
+    def __init__(
+        self,
+        period: int,
+        inputs: Sequence[WordType],
+        outputs: Sequence[WordType],
+        beat: WordType | None,
+        library: Library,
+    ) -> None:
+        self.library = library
+        self._period, self._inputs, self._outputs, self._beat = period, inputs, outputs, beat
+        self._scope: Scope = Part("main", 0)
+        self._statements: list[Statement] = []
+
+    def finish(self) -> Kernel:
+        channels = tuple(self._inputs), tuple(self._outputs)
+        return Kernel(self._period, *channels, self._beat, tuple(self._statements))
+
+    @contextmanager
+    def _inside(self, scope: Scope) -> Iterator[None]:
+        outer, self._scope = self._scope, scope
+        yield
+        self._scope = outer
+
+    @contextmanager
+    def part(self, name: str, start: int) -> Iterator[None]:
+        with self._inside(Part(name, start)):
+            yield
+
+    @contextmanager
+    def when(self, condition: Control) -> Iterator[None]:
+        if not isinstance(condition, Control):
+            raise TypeError("a condition cannot depend on data; use select")
+        with self._inside(self._scope if condition is TRUE else When(self._scope, condition)):
+            yield
+
+    def _add(self, statement: _Statement) -> _Statement:
+        self._statements.append(statement)
+        return statement
+
+    def nest(self, name: str, counts: Sequence[int], enable: Control = TRUE) -> Nest:
+        return Nest(name, self._scope, tuple(map(int, counts)), enable)
+
+    def cycle(self, name: str, count: int, enable: Control = TRUE) -> Control:
+        """Counts the steps of this scope, modulo `count`."""
+        return self.nest(name, [count], enable).position(0) if count > 1 else ZERO
+
+    def pace(self, name: str, events: int, period: int, skipped: int = 0) -> Control:
+        """Holds `events` times in `period` steps of this scope: for the nth time in step
+        `n * period // events`, where the first `skipped` steps have already passed."""
+        if events == period:
+            return TRUE
+        credit = self.nest(name, []).track(name, [], -skipped * events, -events, period)
+        return within(credit, 0, events)
+
+    def since(self, steps: int) -> Control:
+        return Since(BIT, self._scope.part, steps)
+
+    def until(self, steps: int) -> Control:
+        return Until(BIT, self._scope.part, steps)
+
+    def compute(self, formula: Formula | None, operands: Sequence[Scalar]) -> Scalar:
+        """No formula passes the first operand on."""
+        return compute(formula, operands, self.library) if formula else operands[0]
+
+    def put(self, value: Word, slot: Control = ZERO) -> Put:
+        return self._add(Put(self._scope, value, slot))
+
+    def shift_in(self, value: Word) -> Put:
+        return self._add(Put(self._scope, value, None))
+
+    def load(
+        self, ram: Ram, address: Scalar, slot: Scalar = ZERO, lanes: int = 0, used: Scalar = TRUE
+    ) -> Word:
+        return Load(
+            ram.word.element, lanes or ram.word.lanes, ram, address, slot, self._scope, used
+        )
+
+    def store(self, ram: Ram, address: Scalar, value: Word) -> None:
+        self._add(Store(self._scope, ram, address, value.to(ram.word.element)))
+
+    def accumulate(
+        self,
+        combiner: Combiner,
+        total: Type,
+        terms: Word,
+        restart: Control,
+        slot: Control,
+        distance: int,
+    ) -> Word:
+        state = slot, slot.type.high + 1, distance
+        return self._add(
+            Accumulate(total, terms.lanes, self._scope, combiner, terms, restart, *state)
+        )
+
+    def receive(self, port: int) -> Word:
+        return self._add(effects.Receive(*self._inputs[port], self._scope, port))
+
+    def send(self, port: int, value: Word) -> None:
+        self._add(effects.Send(self._scope, port, value.to(self._outputs[port].element)))
+
+    def await_signal(self, port: int) -> None:
+        self._add(effects.Await(self._scope, port))
+
+    def signal(self, port: int) -> None:
+        self._add(effects.Signal(self._scope, port))
+
+    def input(self, word: WordType) -> Word:
+        return self._add(effects.Input(*word, self._scope))
+
+    def output(self, value: Word) -> None:
+        self._add(effects.Output(self._scope, value))
+
+    def load_dram(self, address: Scalar) -> Word:
+        assert self._beat is not None
+        return self._add(effects.DramLoad(*self._beat, self._scope, address))
+
+    def store_dram(self, address: Scalar, value: Word) -> None:
+        assert self._beat is not None
+        self._add(effects.DramStore(self._scope, address, value.to(self._beat.element)))

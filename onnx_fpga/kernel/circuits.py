@@ -1,0 +1,78 @@
+"""Circuits: pure functions that are written once, and that many nodes can use."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, wraps
+
+from onnx_fpga.kernel.nodes import Node, in_order
+from onnx_fpga.kernel.scalars import Scalar
+from onnx_fpga.kernel.types import FLOAT, Type
+from onnx_fpga.kernel.words import Word
+
+
+@dataclass(eq=False, repr=False)
+class Parameter(Scalar):
+    name: str
+
+
+@dataclass(eq=False, repr=False)
+class WordParameter(Word):
+    name: str
+
+
+@dataclass(eq=False, repr=False)
+class Circuit(Node):
+    """A module in Verilog. In C, it is a function, unless it `is_formula`: one layer's own
+    arithmetic, which reads best in place. Other circuits of one name are alike."""
+
+    name: str
+    parameters: tuple[Parameter | WordParameter, ...]
+    result: Scalar
+    is_formula: bool = False
+
+    def __post_init__(self) -> None:
+        # Its inside is not a part of the kernel that calls it.
+        self.operands, self.axes = [], frozenset()
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return in_order([self.result])
+
+    def __call__(self, *args: Scalar) -> Scalar:
+        return Call(self.result.type, self, args)
+
+
+@dataclass(eq=False, repr=False)
+class Call(Scalar):
+    circuit: Circuit
+    args: tuple[Scalar, ...]
+
+
+def circuit(function: Callable[..., Scalar]) -> Callable[..., Scalar]:
+    """Makes a function of scalars into a circuit, which is built once for each choice of types."""
+    names = list(inspect.signature(function).parameters)
+
+    @cache
+    def built(types: Sequence[Type]) -> Circuit:
+        parameters = tuple(map(Parameter, types, names))
+        tags = [kind.tag for kind in types] * (set(types) != {FLOAT})
+        name = "_".join([function.__name__.strip("_"), *tags])
+        return Circuit(name, parameters, function(*parameters))
+
+    @wraps(function)
+    def call(*args: Scalar) -> Scalar:
+        return built(tuple(arg.type.rounded for arg in args))(*args)
+
+    return call
+
+
+def circuits_in(nodes: Sequence[Node]) -> list[Circuit]:
+    """Those that the nodes call, directly or not, each after the ones that it calls."""
+    found: dict[Circuit, None] = {}
+    for node in nodes:
+        if isinstance(node, Circuit) and node not in found:
+            found.update(dict.fromkeys([*circuits_in(node.nodes), node]))
+    return list(found)

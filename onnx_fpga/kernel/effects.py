@@ -1,0 +1,53 @@
+"""How a kernel meets the world: channels, the model's ports, and DRAM."""
+
+from dataclasses import dataclass
+
+from onnx_fpga.kernel.scalars import Scalar
+from onnx_fpga.kernel.state import Statement
+from onnx_fpga.kernel.words import Word
+
+
+@dataclass(eq=False, repr=False)
+class Receive(Statement, Word):
+    port: int
+
+
+@dataclass(eq=False, repr=False)
+class Send(Statement):
+    port: int
+    value: Word
+
+
+@dataclass(eq=False, repr=False)
+class Await(Statement):
+    """Takes a signal from a channel. Later DRAM accesses see what was stored before it."""
+
+    port: int
+
+
+@dataclass(eq=False, repr=False)
+class Signal(Statement):
+    """Sends a signal, once the DRAM accesses before it are done."""
+
+    port: int
+
+
+@dataclass(eq=False, repr=False)
+class Input(Statement, Word):
+    """The next word of one of the model's inputs: from DRAM in C, and from a stream in Verilog."""
+
+
+@dataclass(eq=False, repr=False)
+class Output(Statement):
+    value: Word
+
+
+@dataclass(eq=False, repr=False)
+class DramLoad(Statement, Word):
+    address: Scalar
+
+
+@dataclass(eq=False, repr=False)
+class DramStore(Statement):
+    address: Scalar
+    value: Word

@@ -1,0 +1,102 @@
+"""Turns the graph's formulas into circuits, with each integer as narrow as its range allows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from onnx_fpga.ir.formula import Formula, Step
+from onnx_fpga.ir.types import BOOL, FLOAT16, FLOAT32, FLOAT64, DType
+from onnx_fpga.kernel.circuits import Circuit, Parameter
+from onnx_fpga.kernel.functions import division, half
+from onnx_fpga.kernel.scalars import Constant, Scalar, apply
+from onnx_fpga.kernel.state import Rom
+from onnx_fpga.kernel.types import Type
+
+_EXACT_IN_HALF = frozenset({"neg", "abs", "min", "max", "select", "floor", "ceil", "rint"})
+_DIVIDERS = {"div": division.quotient, "rem": division.remainder}
+
+
+@dataclass(frozen=True, eq=False)
+class Library:
+    """Circuits for the float operators that a target has no core for."""
+
+    functions: Mapping[str, Callable[..., Scalar]]
+
+
+class _Same:
+    """Keys a cache by identity. Comparing formulas is slow, and takes -0.0 for 0.0."""
+
+    def __init__(self, formula: Formula) -> None:
+        self.formula = formula
+
+    def __hash__(self) -> int:
+        return id(self.formula)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.formula is self.formula
+
+
+def compute(formula: Formula, operands: Sequence[Scalar], library: Library) -> Scalar:
+    if formula.is_identity:
+        return operands[int(formula.steps[-1].value)]
+    return _circuit(_Same(formula), tuple(x.type for x in operands), library)(*operands)
+
+
+@lru_cache(maxsize=4096)
+def _circuit(key: _Same, types: tuple[Type, ...], library: Library) -> Circuit:
+    parameters = tuple(Parameter(kind, f"x{n}") for n, kind in enumerate(types))
+    (result,) = compute_together([key.formula], parameters, library)
+    return Circuit("formula", parameters, result, is_formula=True)
+
+
+def compute_together(
+    formulas: Sequence[Formula], operands: Sequence[Scalar], library: Library
+) -> list[Scalar]:
+    """The formulas' results, with the steps that they have in common made once."""
+    known: dict[object, Scalar] = {}
+    results = []
+    for formula in formulas:
+        values: list[Scalar] = []
+        for step in formula.steps:
+            if step.operator == "operand":
+                values.append(operands[int(step.value)])
+                continue
+            args = [values[arg] for arg in step.args]
+            key = step.operator, step.dtype, repr(step.value), id(step.entries), *args
+            if key not in known:
+                source = formula.steps[step.args[-1]].dtype if args else step.dtype
+                known[key] = _step(step, args, source, library)
+            values.append(known[key])
+        results.append(values[-1])
+    return results
+
+
+def _step(step: Step, args: Sequence[Scalar], source: DType, library: Library) -> Scalar:
+    operator, dtype = step.operator, step.dtype
+    if operator == "literal":
+        return Constant.of(step.value, dtype)
+    if operator == "table":
+        entries = np.array(step.entries, dtype)
+        return Rom.table("table", entries)[(args[0] & len(entries) - 1).narrowed()][0]
+    if operator == "cast":
+        return _cast(args[0], dtype)
+    if operator == "bitcast":
+        if dtype == FLOAT16:
+            return half.half_from_bits(args[0].cast(half.UINT16))
+        return (half.half_to_bits(args[0]) if source == FLOAT16 else args[0]).bitcast(dtype)
+    function = (library.functions if source.kind == "f" else _DIVIDERS).get(operator)
+    value = function(*args) if function else apply(operator, *args)
+    return value if operator in _EXACT_IN_HALF else half.stored_as(dtype, value)
+
+
+def _cast(x: Scalar, dtype: DType) -> Scalar:
+    if dtype == BOOL:
+        return x if x.type.dtype == BOOL else ~x.equals(0)
+    if dtype == FLOAT16:
+        is_double = x.type.dtype == FLOAT64
+        return half.round_to_half(half.double_to_odd_float(x) if is_double else x.cast(FLOAT32))
+    return x.cast(dtype)

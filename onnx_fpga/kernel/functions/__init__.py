@@ -1,0 +1,1 @@
+"""Operators that are written in simpler ones, so that a back end needs only a few."""

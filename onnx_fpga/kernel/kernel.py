@@ -1,0 +1,40 @@
+"""The typed kernel, from which every language is printed and every figure computed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from onnx_fpga.kernel.control import Part
+from onnx_fpga.kernel.nodes import Node, in_order
+from onnx_fpga.kernel.state import Statement
+from onnx_fpga.kernel.types import WordType
+
+_Kind = TypeVar("_Kind", bound=Node)
+
+
+@dataclass(eq=False, repr=False)
+class Kernel(Node):
+    """One flat loop that runs `statements` in order, once in each step. For n frames it takes
+    `n * period + tail` steps.
+
+    `inputs` and `outputs` are the words of its channels, and `beat` is the word of its DRAM.
+    """
+
+    period: int
+    inputs: tuple[WordType, ...]
+    outputs: tuple[WordType, ...]
+    beat: WordType | None
+    statements: tuple[Statement, ...]
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return in_order(self.statements)
+
+    def find(self, kind: type[_Kind]) -> list[_Kind]:
+        return [node for node in self.nodes if isinstance(node, kind)]
+
+    @property
+    def tail(self) -> int:
+        return max(part.start for part in self.find(Part))

@@ -1,0 +1,134 @@
+"""Gives each node its stage: the cycle, counted from the start of a step, in which it works.
+
+Control is in stage 0, and a step waits for its channels in stage 1. From there on nothing waits.
+Logic is chained within a stage for as long as its delays fit the clock.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from onnx_fpga.kernel.circuits import Circuit, Parameter, WordParameter
+from onnx_fpga.kernel.control import Scope
+from onnx_fpga.kernel.effects import DramLoad, DramStore, Signal
+from onnx_fpga.kernel.nodes import Node
+from onnx_fpga.kernel.scalars import Constant, Control
+from onnx_fpga.kernel.state import Load, Put, Ram, Rom, Statement, Store
+from onnx_fpga.kernel.words import Fit, Lane, Relay, Run, Word
+
+ISSUE = 1
+# Nodes that only name some of their operand's wires, in whatever stage they are wanted.
+VIEWS = Lane, Run, Fit, Relay, Put
+
+
+class Timing(NamedTuple):
+    """A node takes `cycles`. Its logic takes `before` ahead of its first register and `after`
+    behind its last, as shares of a cycle. Without registers, it has only `before`."""
+
+    cycles: int = 0
+    before: float = 0
+    after: float = 0
+    earliest: int = 0
+
+
+class Moment(NamedTuple):
+    stage: int
+    delay: float = 0
+
+
+@dataclass
+class Stages:
+    """A node takes its operands in stage `start`, and its value is `ready` some time later. A
+    node that is in neither is constant."""
+
+    start: dict[Node, int] = field(default_factory=dict)
+    ready: dict[Node, Moment] = field(default_factory=dict)
+    first_delay: float = 0
+
+    def timing(self, circuit: Circuit) -> Timing:
+        """The timing of a call, if these are the stages of a circuit."""
+        stage, delay = self.ready.get(circuit.result, Moment(0))
+        return Timing(stage, self.first_delay, delay) if stage else Timing(0, delay)
+
+
+def data_operands(node: Node) -> Sequence[Node]:
+    """What must have arrived. Whether a load is used is only a fact for the rules."""
+    if isinstance(node, Load):
+        return node.address, node.slot
+    return [operand for operand in node.operands if not isinstance(operand, Scope)]
+
+
+def assign_stages(nodes: Sequence[Node], timing: Callable[[Node], Timing]) -> Stages:
+    """Each node is as early as its operands allow, with two exceptions. A RAM's load waits until
+    the store that it may need has landed. A ROM is read just in time, since its address is
+    cheaper to delay than its word."""
+    timings = {node: timing(node) for node in nodes}
+    floors = {node: own.earliest for node, own in timings.items()}
+    stores = {node.memory: node for node in nodes if isinstance(node, Store)}
+    loads = [(n, stores[n.memory]) for n in nodes if isinstance(n, Load) and type(n.memory) is Ram]
+    for _ in range(len(loads) + 2):
+        stages = _earliest(nodes, timings, floors)
+        wanted = {load: stages.start[store] - store.memory.distance + 1 for load, store in loads}
+        late = {load: stage for load, stage in wanted.items() if stage > stages.start[load]}
+        if not late:
+            _delay_roms(nodes, stages)
+            return stages
+        floors |= late.items()
+    raise AssertionError(f"the way from {next(iter(late)).memory} back to it exceeds its distance")
+
+
+def _earliest(
+    nodes: Sequence[Node], timings: dict[Node, Timing], floors: dict[Node, int]
+) -> Stages:
+    stages = Stages()
+    start, ready = stages.start, stages.ready
+    dram_done = 0
+    for node in nodes:
+        if isinstance(node, Parameter | WordParameter):
+            ready[node] = Moment(0)
+            continue
+        if isinstance(node, Control):
+            if not isinstance(node, Constant):
+                ready[node] = Moment(ISSUE)
+            continue
+        arrivals = [ready[operand] for operand in data_operands(node) if operand in ready]
+        if isinstance(node, Statement):
+            arrivals.append(Moment(max(ISSUE, dram_done * isinstance(node, Signal))))
+        elif isinstance(node, Load) and node.scope:
+            arrivals.append(Moment(ISSUE))
+        if not arrivals or not (hasattr(node, "type") or isinstance(node, Statement)):
+            continue
+        own, (stage, delay) = timings[node], max(*arrivals, Moment(floors[node]))
+        if delay and delay + own.before > 1:
+            stage, delay = stage + 1, 0
+        start[node] = stage
+        if stage == 0:
+            stages.first_delay = max(stages.first_delay, delay + own.before)
+        ready[node] = (
+            Moment(stage + own.cycles, own.after)
+            if own.cycles
+            else Moment(stage, delay + own.before)
+        )
+        if isinstance(node, DramLoad | DramStore):
+            dram_done = ready[node].stage
+    return stages
+
+
+def _delay_roms(nodes: Sequence[Node], stages: Stages) -> None:
+    needed: dict[Node, int] = {}
+    for node in reversed(nodes):
+        if node not in stages.start:
+            continue
+        is_rom = isinstance(node, Load) and isinstance(node.memory, Rom)
+        if is_rom and node in needed:
+            stage, delay = stages.ready[node]
+            # Its readers were timed as if from a register, so one must lie between.
+            if (spare := needed[node] - stage - bool(delay)) > 0:
+                stages.start[node] += spare
+                stages.ready[node] = Moment(stage + spare, delay)
+        stage = needed.get(node, 0) if isinstance(node, VIEWS) else stages.start[node]
+        for operand in data_operands(node):
+            if isinstance(operand, (Word, *VIEWS)):
+                needed[operand] = min(needed.get(operand, stage), stage)

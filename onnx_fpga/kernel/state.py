@@ -1,0 +1,137 @@
+"""What a kernel keeps from one step to the next: registers, memories and running totals."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx_fpga.ir.ops import Combiner
+from onnx_fpga.ir.types import Array
+from onnx_fpga.kernel.control import Scope
+from onnx_fpga.kernel.nodes import Node
+from onnx_fpga.kernel.scalars import TRUE, ZERO, Constant, Control, Scalar
+from onnx_fpga.kernel.types import Type, WordType
+from onnx_fpga.kernel.words import Word
+
+# Steps between storing a float sum, or any word of a RAM, and using it again.
+SAFE_DISTANCE = 16
+
+
+@dataclass(eq=False, repr=False)
+class Statement(Node):
+    """A node with an effect, which it has in the steps of its scope. Statements have an order."""
+
+    scope: Scope
+
+
+@dataclass(eq=False, repr=False)
+class Put(Statement):
+    """Writes one slot of a hold. With no slot, it shifts the word in at the last lanes."""
+
+    value: Word
+    slot: Control | None
+
+
+@dataclass(eq=False, repr=False)
+class Hold(Word):
+    """A register, as it stands after this step's puts. It must be put before it is used."""
+
+    name: str
+    puts: tuple[Put, ...]
+
+
+def hold(name: str, *puts: Put, slots: int = 1) -> Word:
+    kind = Type.union(put.value.type for put in puts)
+    return Hold(kind, puts[0].value.lanes * slots, name, puts)
+
+
+@dataclass(eq=False, repr=False)
+class Memory(Node):
+    """Each lane that loads from it has a copy of its own."""
+
+    name: str
+    word: WordType
+    depth: int
+
+
+@dataclass(eq=False, repr=False)
+class Ram(Memory):
+    """It has one store. Any load of a word is at least `distance` steps from a store to that
+    word, unless it comes just before the store in the same step. `rules` proves that."""
+
+    distance: int = SAFE_DISTANCE
+
+
+@dataclass(eq=False, repr=False)
+class Rom(Memory):
+    """`values` gives [depth, lanes], and runs only for the design that is chosen."""
+
+    values: Callable[[], Array]
+
+    @staticmethod
+    def table(name: str, entries: Array) -> Rom:
+        span = None if entries.dtype.kind == "f" else (int(entries.min()), int(entries.max()))
+        word = WordType(Type.of(entries.dtype, span), 1)
+        return Rom(name, word, len(entries), lambda: entries[:, None])
+
+    @property
+    def content(self) -> Array:
+        values = np.asarray(self.values(), self.word.element.dtype)
+        return values.reshape(self.depth, self.word.lanes)
+
+    @property
+    def packed_bits(self) -> int | None:
+        """The bits of a lane in C, where several narrow lanes share a byte."""
+        dtype, low, high = self.word.element
+        if dtype.kind not in "iu" or dtype.itemsize > 1 or 1 in (self.depth, self.word.lanes):
+            return None
+        return next((bits for bits in (1, 2, 4) if high - low < 1 << bits), None)
+
+    def __getitem__(self, address: Scalar) -> Word:
+        return Load(*self.word, self, address)
+
+
+@dataclass(eq=False, repr=False)
+class Load(Word):
+    """One `slot` of the word at an address. A RAM's result counts only in the steps of `scope`,
+    and only where `used` holds."""
+
+    memory: Memory
+    address: Scalar
+    slot: Scalar = ZERO
+    scope: Scope | None = None
+    used: Scalar = TRUE
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.is_wired = isinstance(self.memory, Rom) and isinstance(self.address, Constant)
+
+
+@dataclass(eq=False, repr=False)
+class Store(Statement):
+    memory: Ram
+    address: Scalar
+    value: Word
+
+
+@dataclass(eq=False, repr=False)
+class Accumulate(Statement, Word):
+    """Combines `terms` with one of `slots` running totals, or starts that total anew, and gives
+    it. `slot` counts through them, and comes back to one after `distance` steps at the soonest."""
+
+    combiner: Combiner
+    terms: Word
+    restart: Control
+    slot: Control
+    slots: int
+    distance: int
+
+    @property
+    def neutral(self) -> Constant:
+        """What a total starts from."""
+        dtype, low, high = self.type
+        ends = (-np.inf, np.inf) if self.type.is_float else (low, high)
+        start = {"add": 0, "mul": 1, "max": ends[0], "min": ends[1]}[self.combiner]
+        return Constant.of(start, dtype)

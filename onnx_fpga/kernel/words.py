@@ -1,0 +1,200 @@
+"""Words, which are lanes of one type: how they are made, taken apart and summed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from onnx_fpga.ir.ops import Combiner
+from onnx_fpga.ir.shape import ceil_div
+from onnx_fpga.kernel.nodes import Axis, Node, Place
+from onnx_fpga.kernel.scalars import Constant, Scalar
+from onnx_fpga.kernel.types import Type, WordType, exact_span
+
+# A factor this narrow selects what to add, and needs no multiplier.
+SELECTED_BITS = 2
+# Long sums fold at multiples of this, which a processor does in whole vectors.
+_FOLD_LANES = 8
+
+
+@dataclass(eq=False, repr=False)
+class Word(Node):
+    type: Type
+    lanes: int
+
+    @property
+    def word_type(self) -> WordType:
+        return WordType(self.type, self.lanes)
+
+    def __getitem__(self, place: Place | int) -> Scalar:
+        return Lane(self.type, self, Place() + place)
+
+    def run(self, start: Place | int, lanes: int, stride: int = 1) -> Word:
+        if lanes == self.lanes:
+            return self
+        return Run(self.type, lanes, self, Place() + start, stride)
+
+    def pick(self, number: Scalar, lanes: int) -> Word:
+        """One of the equal parts of this word, chosen at run time."""
+        if isinstance(number, Constant) or lanes == self.lanes:
+            return self.run(number.type.low * lanes, lanes)
+        return Slot(self.type, lanes, self, number)
+
+    def to(self, type: Type) -> Word:
+        """The same lanes with another range, which the caller knows them to lie in."""
+        assert type.dtype == self.type.dtype, (type, self.type)
+        return self if type == self.type else Fit(type, self.lanes, self)
+
+    def map(self, name: str, function: Callable[[Scalar], Scalar]) -> Word:
+        return lanes(name, {"lane": self.lanes}, lambda lane: function(self[lane]))
+
+
+@dataclass(eq=False, repr=False)
+class Lane(Scalar):
+    word: Word
+    place: Place
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.axes |= self.place.axes
+
+
+@dataclass(eq=False, repr=False)
+class Run(Word):
+    word: Word
+    start: Place
+    stride: int
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.axes |= self.start.axes
+
+
+@dataclass(eq=False, repr=False)
+class Slot(Word):
+    word: Word
+    number: Scalar
+
+
+@dataclass(eq=False, repr=False)
+class Fit(Word):
+    word: Word
+
+
+@dataclass(eq=False, repr=False)
+class Relay(Word):
+    """The same word at each lane of an axis. A back end may hand it from one lane to the next
+    through registers, as a systolic array does, or may broadcast it."""
+
+    word: Word
+    along: Axis
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.axes |= {self.along}
+
+
+@dataclass(eq=False, repr=False)
+class Lanes(Word):
+    """The copies of `body` along some axes, in row-major order."""
+
+    name: str
+    along: tuple[Axis, ...]
+    body: Scalar | Word
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.axes = self.axes.difference(self.along)
+
+
+@dataclass(eq=False, repr=False)
+class Join(Word):
+    name: str
+    pieces: tuple[Scalar | Word, ...]
+
+
+@dataclass(eq=False, repr=False)
+class Tree(Scalar):
+    """Combines a word's lanes in the order of `folds`."""
+
+    combiner: Combiner
+    word: Word
+
+
+@dataclass(eq=False, repr=False)
+class Dot(Scalar):
+    """Sums the products of two words' lanes in the order of `folds`, and then adds `addend`.
+    `in_logic` keeps integer products out of the DSPs."""
+
+    left: Word
+    right: Word
+    addend: Scalar | None = None
+    in_logic: bool = False
+
+
+def width(value: Scalar | Word) -> int:
+    return value.lanes if isinstance(value, Word) else 1
+
+
+def lanes(name: str, counts: Mapping[str, int], body: Callable[..., Scalar | Word]) -> Word:
+    """A word of `body(place, ...)`, with one place along each of the named axes."""
+    along = [Axis(*axis) for axis in counts.items()]
+    value = body(*(Place(0, ((axis, 1),) if axis.count > 1 else ()) for axis in along))
+    copies = math.prod(counts.values())
+    if copies == 1 and isinstance(value, Word):
+        return value
+    kept = tuple(axis for axis in along if axis.count > 1)
+    return Lanes(value.type, copies * width(value), name, kept, value)
+
+
+def relayed(word: Word, place: Place) -> Word:
+    ((axis, _),) = place.terms
+    return Relay(word.type, word.lanes, word, axis)
+
+
+def filled(value: Scalar, count: int) -> Word:
+    return lanes("fill", {"lane": count}, lambda _: value)
+
+
+def join(name: str, pieces: Sequence[Scalar | Word]) -> Word:
+    if len(pieces) == 1 and isinstance(pieces[0], Word):
+        return pieces[0]
+    kind = Type.union(piece.type for piece in pieces)
+    return Join(kind, sum(map(width, pieces)), name, tuple(pieces))
+
+
+def folds(count: int) -> Iterator[tuple[int, int]]:
+    """The levels of a balanced tree, as (pairs, kept). In each, lane i takes in lane i + kept,
+    for every i below `pairs`, and the first `kept` lanes go on."""
+    while count > 1:
+        unit = _FOLD_LANES if count > _FOLD_LANES else 1
+        kept = ceil_div(count, 2 * unit) * unit
+        yield count - kept, kept
+        count = kept
+
+
+def combined_type(combiner: Combiner, term: Type, count: int) -> Type:
+    """Holds any `count` terms combined, or fewer."""
+    if combiner == "add":
+        return Type.of(term.dtype, (min(term.low, 0) * count, max(term.high, 0) * count))
+    return Type.of(term.dtype) if combiner == "mul" else term
+
+
+def tree(combiner: Combiner, word: Word, total: Type | None = None) -> Scalar:
+    if word.lanes == 1:
+        return word[0]
+    return Tree(total or combined_type(combiner, word.type, word.lanes), combiner, word)
+
+
+def dot(
+    left: Word, right: Word, total: Type, addend: Scalar | None = None, in_logic: bool = False
+) -> Scalar:
+    """`total` holds every partial sum. The result is narrower where its own terms allow."""
+    if not total.is_float:
+        low, high = (end * left.lanes for end in exact_span("mul", [left.type, right.type]))
+        if addend:
+            low, high = low + addend.type.low, high + addend.type.high
+        if total.low <= low and high <= total.high:
+            total = Type(total.dtype, low, high)
+    return Dot(total, left, right, addend, in_logic)

@@ -1,0 +1,88 @@
+"""Adds up what a pipeline's kernels cost, and sets it against the board."""
+
+import math
+from collections.abc import Mapping, Sequence
+from operator import attrgetter
+
+from onnx_fpga.ir.graph import Node
+from onnx_fpga.ir.shape import Shape
+from onnx_fpga.reporting.latency import frame_latency
+from onnx_fpga.reporting.report import LayerReport, PassReport, Report
+from onnx_fpga.schedule.pipeline import Channel, Instance, Pipeline
+
+
+def estimate(pipeline: Pipeline, notes: Sequence[str], passes: Sequence[PassReport]) -> Report:
+    target, replicas, room = pipeline.target, pipeline.replicas, pipeline.target.room
+    writers = {c: n for n, instance in enumerate(pipeline.instances) for c in instance.outputs}
+    layers = tuple(
+        _layer(pipeline, instance, label, writers)
+        for instance, label in zip(pipeline.instances, pipeline.labels)
+    )
+    compute = pipeline.period / replicas
+    dram_bytes = sum(layer.dram_bytes for layer in layers)
+    traffic = dram_bytes / target.dram_bytes_per_cycle
+    dsps = sum(layer.dsps for layer in layers) * replicas
+    ram_blocks = sum(layer.ram_blocks for layer in layers) * replicas
+    low, high = (sum(layer.logic_aluts[end] for layer in layers) * replicas for end in (0, 1))
+    needs = zip(("DSPs", "RAM blocks", "ALUTs"), (dsps, ram_blocks, high), map(int, room))
+    return Report(
+        board=target.board,
+        cycles_per_frame=math.ceil(max(compute, traffic)),
+        macs_per_frame=sum(layer.macs for layer in layers),
+        dsps=dsps,
+        ram_blocks=ram_blocks,
+        logic_aluts=(low, high),
+        dram_bytes_per_frame=dram_bytes,
+        replicas=replicas,
+        limited_by=pipeline.limit if compute >= traffic else "bandwidth",
+        shortages=tuple(
+            f"it needs {needed:,} {name}, {needed - available:,} more than {target.board.name} has"
+            for name, needed, available in needs
+            if needed > available
+        ),
+        notes=(*notes, *_remedies(layers, ram_blocks > room.ram_blocks, dsps > room.dsps)),
+        layers=layers,
+        transformations=tuple(passes),
+        target=target.name,
+        latency_cycles=max(frame_latency(pipeline), math.ceil(traffic)),
+    )
+
+
+def _remedies(layers: Sequence[LayerReport], lacks_ram: bool, lacks_dsps: bool) -> list[str]:
+    notes = []
+    for lacking, what, used in (
+        (lacks_ram, "RAM blocks", attrgetter("ram_blocks")),
+        (lacks_dsps, "DSPs", attrgetter("dsps")),
+    ):
+        if lacking:
+            largest = sorted(layers, key=used, reverse=True)[:3]
+            notes.append(f"most {what}: " + ", ".join(f"{x.label!r} {used(x):,}" for x in largest))
+    return notes
+
+
+def _layer(
+    pipeline: Pipeline, instance: Instance, label: str, writers: Mapping[Channel, int]
+) -> LayerReport:
+    role, engine, used = instance.role, instance.engine, pipeline.resources_of(instance)
+    stream = (instance.outputs or instance.inputs)[0].stream
+    node = role if isinstance(role, Node) else None
+    low, high = (round(used.aluts * share) for share in pipeline.target.logic_range)
+    shape = role.op.shape if isinstance(role, Node) else role.shape if role else [stream.size]
+    return LayerReport(
+        name=instance.name,
+        op_type=node.origin.op_type if node else "",
+        engine=engine.kind,
+        shape=Shape([size for size in shape if size > 1] or [1]) if node else Shape(shape),
+        dtype=stream.dtype.name,
+        parallelism=engine.knobs,
+        cycles=engine.period,
+        macs=node.op.multiply_adds if node else 0,
+        dsps=math.ceil(used.dsps),
+        ram_blocks=used.ram_blocks,
+        logic_aluts=(low, high),
+        dram_bytes=math.ceil(engine.dram_bytes),
+        sources=tuple(writers[channel] for channel in instance.inputs),
+        output_lanes=tuple(channel.stream.lanes for channel in instance.outputs),
+        fifo_depths=tuple(pipeline.depths[channel] for channel in instance.outputs),
+        label=label,
+    )

@@ -1,0 +1,39 @@
+"""Estimates the cycles that one frame takes through an empty pipeline."""
+
+import numpy as np
+
+from onnx_fpga.expansions.spill import SpillReader, SpillWriter
+from onnx_fpga.ir.types import Array
+from onnx_fpga.schedule.pipeline import Channel, Pipeline
+
+
+def frame_latency(pipeline: Pipeline) -> int:
+    """Each kernel runs a step as soon as the words for it have arrived. No FIFO is ever full, and
+    weights from DRAM are always there."""
+    arrivals: dict[Channel, Array] = {}
+    end = 0
+    for instance in pipeline.instances:
+        engine = instance.engine
+        if engine.own_depth:
+            continue
+        if isinstance(engine, SpillWriter):
+            # The reader's signal is timed as the words themselves, which the whole spill delays.
+            arrivals[instance.outputs[0]] = arrivals.pop(instance.inputs[0])
+            continue
+        engine = engine.spill if isinstance(engine, SpillReader) else engine
+        reads = [
+            (engine.read_steps(port), arrivals.pop(channel))
+            for port, channel in enumerate(instance.inputs)
+            if channel in arrivals
+        ]
+        for port in range(max(len(engine.outputs), 1)):
+            steps = engine.write_steps(port)
+            waited = np.zeros_like(steps)
+            for read_steps, times in reads:
+                stalls = np.append(0, np.maximum.accumulate(times - read_steps))
+                waited = np.maximum(waited, stalls[np.searchsorted(read_steps, steps, "right")])
+            times = steps + waited + engine.latency
+            if instance.outputs:
+                arrivals[instance.outputs[port]] = times
+            end = max(end, int(times[-1]) + 1)
+    return end

@@ -1,0 +1,161 @@
+"""A design's estimated speed and size."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from onnx_fpga.hardware.boards import Board
+from onnx_fpga.hardware.targets import find_target
+from onnx_fpga.ir.shape import Shape
+from onnx_fpga.kernel.cost import Resources
+from onnx_fpga.reporting.tables import format_table
+
+_LABEL_WIDTH = 32
+REMEDY = "A larger board, smaller input shapes, a quantised model or fewer layers would help"
+
+
+@dataclass(frozen=True)
+class LayerReport:
+    """One kernel of one replica, with the FIFOs that it writes. `name` comes from the ONNX node,
+    and `label` is short."""
+
+    name: str
+    op_type: str
+    engine: str
+    shape: Shape
+    dtype: str
+    parallelism: dict[str, int | bool | str]
+    cycles: int
+    macs: int
+    dsps: int
+    ram_blocks: int
+    logic_aluts: tuple[int, int]
+    dram_bytes: int
+    sources: tuple[int, ...]
+    output_lanes: tuple[int, ...]
+    fifo_depths: tuple[int, ...]
+    label: str = ""
+
+    def __post_init__(self) -> None:
+        if not self.label:  # Format 1 has none. The end of a long name tells it apart.
+            is_short = len(self.name) <= _LABEL_WIDTH
+            vars(self)["label"] = self.name if is_short else "..." + self.name[3 - _LABEL_WIDTH :]
+
+    @property
+    def choices(self) -> str:
+        """The parallelism, without what is at its least."""
+        shown = (
+            f"{k}={v}" for k, v in self.parallelism.items() if v is True or v not in (0, 1, "chip")
+        )
+        return " ".join(shown)
+
+
+@dataclass(frozen=True)
+class PassReport:
+    """How many nodes of each kind a transformation removed and added."""
+
+    name: str
+    removed: dict[str, int]
+    added: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Report:
+    """Estimates, made without any synthesis tool. Totals cover all replicas, and leave out
+    the board's shell. `shortages` says why a design does not fit, and `limited_by` why it is
+    no faster: "compute" (DSPs), "RAM", "bandwidth", "logic", or the request itself."""
+
+    board: Board
+    cycles_per_frame: int
+    macs_per_frame: int
+    dsps: int
+    ram_blocks: int
+    logic_aluts: tuple[int, int]
+    dram_bytes_per_frame: int
+    replicas: int
+    limited_by: str
+    shortages: tuple[str, ...]
+    notes: tuple[str, ...]
+    layers: tuple[LayerReport, ...]
+    transformations: tuple[PassReport, ...]
+    target: str = "opencl"
+    latency_cycles: int | None = None
+
+    @property
+    def room(self) -> Resources:
+        """What a design may take of the board."""
+        return find_target(self.target, self.board).room
+
+    @property
+    def bottleneck(self) -> LayerReport | None:
+        """The kernel that sets the pace. Of several as slow, it is the one with most to compute."""
+        return max(self.layers, key=lambda x: (x.cycles, x.macs, bool(x.op_type)), default=None)
+
+    @property
+    def fits(self) -> bool:
+        return not self.shortages
+
+    @property
+    def dsp_efficiency(self) -> float:
+        """Multiply-adds per DSP and cycle."""
+        return self.macs_per_frame / (self.dsps * self.cycles_per_frame) if self.dsps else 0
+
+    def to_dict(self) -> dict[str, Any]:
+        content: dict[str, Any] = _plain(asdict(self))
+        return content | {"fits": self.fits, "dsp_efficiency": self.dsp_efficiency}
+
+    def __str__(self) -> str:
+        return "\n\n".join([self._layer_table(), self._summary()])
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _layer_table(self) -> str:
+        bottleneck = self.bottleneck
+        rows = [
+            [
+                layer.label,
+                layer.engine,
+                f"{layer.dtype}{layer.shape}",
+                layer.choices,
+                layer.cycles,
+                "*" * (layer is bottleneck),
+                layer.dsps,
+                layer.ram_blocks,
+                max(layer.fifo_depths, default=0),
+            ]
+            for layer in self.layers
+        ]
+        headings = ["Layer", "Engine", "Result", "Parallelism", "Cycles", "", "DSPs", "RAM", "FIFO"]
+        return format_table(headings, rows)
+
+    def _summary(self) -> str:
+        board, room, (low, high) = self.board, self.room, self.logic_aluts
+        slow, fast = (round(mhz * 1e6 / self.cycles_per_frame) for mhz in board.clock_mhz)
+        copies = f", over {self.replicas} replicas of the layers above" * (self.replicas > 1)
+        clock = f"{board.clock_mhz[0]} to {board.clock_mhz[1]} MHz"
+        rows = [
+            ["Cycles per frame", f"{self.cycles_per_frame:,}{copies}"],
+            *[["Latency", f"{self.latency_cycles or 0:,} cycles"]] * bool(self.latency_cycles),
+            ["Limited by", self.limited_by],
+            ["Frames per second", f"{slow:,} to {fast:,} at {clock}"],
+            [
+                "Multiply-adds",
+                f"{self.macs_per_frame:,}, or {self.dsp_efficiency:.2f} per DSP-cycle",
+            ],
+            ["DSPs", f"{self.dsps:,} of {board.dsps:,}"],
+            ["RAM blocks", f"{self.ram_blocks:,} of {room.ram_blocks:,}"],
+            ["Logic (ALUTs)", f"{low:,} to {high:,} of {room.aluts:,}"],
+            ["DRAM per frame", f"{self.dram_bytes_per_frame:,} bytes"],
+            ["Fits", "yes" if self.fits else f"no: {'; '.join(self.shortages)}. {REMEDY}"],
+            *(["Note", note] for note in self.notes),
+        ]
+        return format_table(["Estimates for", board.name], rows)
+
+
+def _plain(value: Any) -> Any:
+    """The same content in JSON's types."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, tuple) else value

@@ -1,0 +1,56 @@
+"""The cycles that a run of a design's kernels took."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from onnx_fpga.reporting.tables import format_table
+
+
+@dataclass(frozen=True)
+class KernelCount:
+    """Cycles per frame of this kernel's replica, in the steady state. `first_frame_done` is the
+    cycle at which the kernel finishes when one frame is sent alone."""
+
+    name: str
+    layer: str
+    busy_cycles: float
+    stalled_cycles: float
+    latency_cycles: int
+    first_frame_done: int
+
+
+@dataclass(frozen=True)
+class FifoCount:
+    name: str
+    depth: int
+    peak: int
+
+
+@dataclass(frozen=True)
+class Simulation:
+    """Counted cycles. They assume that every loop starts an iteration each cycle (II = 1), and
+    each kernel's stated `latency_cycles`."""
+
+    cycles_per_frame: int
+    latency_cycles: int
+    kernels: tuple[KernelCount, ...]
+    fifos: tuple[FifoCount, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        kernels = [
+            [k.name, round(k.busy_cycles), round(k.stalled_cycles), k.latency_cycles]
+            for k in self.kernels
+        ]
+        return "\n\n".join(
+            [
+                f"Counted: {self.cycles_per_frame:,} cycles per frame, and "
+                f"{self.latency_cycles:,} until the first frame is out",
+                format_table(["Kernel", "Busy", "Stalled", "Latency"], kernels),
+                format_table(
+                    ["FIFO", "Depth", "Peak"], [[f.name, f.depth, f.peak] for f in self.fifos]
+                ),
+            ]
+        )

@@ -1,0 +1,80 @@
+"""Layers: the nodes and ports that have parallelism to choose, and their options."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
+
+from onnx_fpga.errors import ScheduleError
+from onnx_fpga.expansions.engine import Engine, Knobs
+from onnx_fpga.ir.graph import Node, Port, Tensor
+from onnx_fpga.schedule.choices import require_known
+
+# A kernel counts its steps in an int.
+MAX_PERIOD = 2**30
+_Candidate = TypeVar("_Candidate")
+
+
+class Naming(NamedTuple):
+    """A layer's name in a schedule, and its short label for people."""
+
+    name: str
+    label: str
+
+
+class Layer(ABC):
+    """`inputs` are the run-time tensors, in the order of an engine's `tensor_inputs`."""
+
+    def __init__(
+        self, naming: Naming, role: Node | Port, inputs: Sequence[Tensor], output: Tensor | None
+    ) -> None:
+        (self.name, self.label), self.role, self.inputs, self.output = naming, role, inputs, output
+
+    @abstractmethod
+    def options(self, period: int, streams: bool) -> Sequence[Engine]:
+        """The engines worth comparing that take at most `period` cycles a frame. `streams` allows
+        weights in DRAM that could be on chip."""
+
+    def own(self, option: Engine, min_period: int) -> Engine:
+        """One of `options`, built around this layer's own node."""
+        return option
+
+    def _pinned(self, candidates: Mapping[_Candidate, Knobs], pins: Knobs) -> list[_Candidate]:
+        """The candidates that agree with the user's choices."""
+        known = dict.fromkeys(key for knobs in candidates.values() for key in knobs)
+        require_known(pins, known, f"layer {self.name!r} of the schedule has no key")
+        agreed: list[str] = []
+        for key, value in pins.items():
+            legal = sorted({knobs[key] for knobs in candidates.values() if key in knobs})
+            if value not in legal or isinstance(value, bool) != isinstance(legal[0], bool):
+                given = f" with {', '.join(agreed)}" if agreed else ""
+                raise ScheduleError(
+                    f"layer {self.name!r} cannot have {key}={value!r}{given}; it can have "
+                    f"{', '.join(map(repr, legal)) or 'no such key then'}"
+                )
+            candidates = {c: knobs for c, knobs in candidates.items() if knobs.get(key) == value}
+            agreed.append(f"{key}={value!r}")
+        return list(candidates)
+
+
+class DramLayer(Layer):
+    """A reader, a writer or a spilled transpose."""
+
+    def __init__(
+        self,
+        naming: Naming,
+        role: Node | Port,
+        inputs: Sequence[Tensor],
+        output: Tensor | None,
+        engines: Iterable[Engine],
+        pins: Knobs,
+    ) -> None:
+        super().__init__(naming, role, inputs, output)
+        self._options = self._pinned({e: {"engine": e.kind, **e.knobs} for e in engines}, pins)
+
+    def options(self, period: int, streams: bool) -> Sequence[Engine]:
+        fast = [engine for engine in self._options if engine.period <= period]
+        # A second port costs much RAM, and padding costs bandwidth, so each is a last resort.
+        ranks = [(e.dram.beat.lanes, round(e.dram_bytes)) for e in fast if e.dram]
+        return [engine for engine, rank in zip(fast, ranks) if rank == min(ranks)]

@@ -1,0 +1,140 @@
+"""The options for a node that an engine computes."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from itertools import chain, islice, product, zip_longest
+
+from onnx_fpga.errors import LimitError, ScheduleError
+from onnx_fpga.expansions import engines_for
+from onnx_fpga.expansions.engine import Engine, Knobs
+from onnx_fpga.expansions.node_engine import NodeEngine, load_knob
+from onnx_fpga.hardware.blocks.feeds import element_type
+from onnx_fpga.hardware.targets import Target
+from onnx_fpga.ir.graph import Node
+from onnx_fpga.ir.ops import Lookup, MatMul, Recurrent
+from onnx_fpga.schedule.choices import require_known
+from onnx_fpga.schedule.layers import MAX_PERIOD, Layer, Naming
+
+# A larger ROM would make the source too slow to build. A smaller stream is not worth its port.
+MAX_ROM_VALUES = 2**21
+_MIN_STREAMED_VALUES = 2**12
+# Only the narrowest engines that are fast enough are costed, each with its narrowest loads.
+_ENGINES_TRIED = 12
+_ENGINES_TRIED_PER_FAMILY = 3
+_LOADS_TRIED = 3
+
+
+def signature(node: Node) -> str:
+    """Nodes with one signature differ only in their weights' values, so they cost the same."""
+    tensors = [(t.dtype, element_type(t), t.shape.size, t.value is None) for t in node.inputs]
+    return repr((node.op, node.windows, tensors, element_type(node.output)))
+
+
+class NodeLayer(Layer):
+    """Networks repeat their layers, so one borrows the options of a `twin` if it has one."""
+
+    def __init__(
+        self, naming: Naming, node: Node, target: Target, pins: Knobs, twin: NodeLayer | None = None
+    ) -> None:
+        super().__init__(naming, node, [t for t in node.inputs if t.value is None], node.output)
+        self._node, self._target, self._pins, self._twin = node, target, pins, twin
+        self._families: dict[bool, list[list[tuple[int, NodeEngine]]]] = {}
+        self._shortlists: dict[tuple[int, bool], list[NodeEngine]] = {}
+        self._widths: dict[NodeEngine, list[list[int]]] = {}
+        self._loaded: dict[tuple[NodeEngine, tuple[int, ...]], NodeEngine] = {}
+        self._placed: dict[int | None, list[NodeEngine]] = {}
+
+    def options(self, period: int, streams: bool) -> Sequence[Engine]:
+        if self._twin:
+            return self._twin.options(period, streams)
+        if streams not in self._families:
+            families: dict[Hashable, list[tuple[int, NodeEngine]]] = defaultdict(list)
+            for engine in self._engines(streams):
+                key = type(engine), engine.node.in_dram, engine.family
+                families[key].append((engine.iterations, engine))
+            self._families[streams] = list(families.values())
+        if (period, streams) not in self._shortlists:
+            options = self._shortlists[period, streams] = []
+            for family in self._families[streams]:
+                tried = _ENGINES_TRIED_PER_FAMILY if family[0][1].family else _ENGINES_TRIED
+                fast = (
+                    self._with_loads(engine, period)
+                    for cycles, engine in family
+                    if cycles <= period
+                )
+                options += chain(*islice(filter(None, fast), tried))
+        return self._shortlists[period, streams]
+
+    def own(self, option: Engine, min_period: int) -> Engine:
+        assert isinstance(option, NodeEngine)
+        node = replace(self._node, in_dram=option.node.in_dram) if self._twin else option.node
+        return replace(option, node=node, min_period=min_period)
+
+    def placements(self, least_streamed: float) -> list[Node]:
+        """The node with its weights on chip and, if it has that many, in DRAM."""
+        node, op = self._node, self._node.op
+        is_product = isinstance(op, MatMul | Recurrent)
+        position = 1 if is_product else 0 if isinstance(op, Lookup) else None
+        if position is None or node.inputs[position].value is None:
+            return [node]
+        size, streamed = node.inputs[position].shape.size, replace(node, in_dram=position)
+        if size > MAX_ROM_VALUES:
+            return [streamed]
+        return [node, streamed] if size >= least_streamed else [node]
+
+    def _engines(self, streams: bool) -> list[NodeEngine]:
+        """The engines that agree with the user's choices, the narrowest first."""
+        least = 0 if "weights" in self._pins else _MIN_STREAMED_VALUES if streams else math.inf
+        engines = []
+        for node in self.placements(least):
+            if node.in_dram not in self._placed:
+                self._placed[node.in_dram] = [
+                    e for e in engines_for(self._target, node) if e.iterations < MAX_PERIOD
+                ]
+            engines += self._placed[node.in_dram]
+        if not engines:
+            raise LimitError(
+                f"{self._node.origin} needs over {MAX_PERIOD:,} cycles a frame; make it smaller"
+            )
+        engines.sort(key=lambda engine: (engine.width, engine.iterations))
+        if not self._pins:
+            return engines
+        knobs: dict[tuple[NodeEngine, tuple[int, ...]], Knobs] = {}
+        # Listing every engine's loads is slow, so the other keys narrow the field first.
+        others = {k: v for k, v in self._pins.items() if not str(k).startswith("load")}
+        named = {e: {"engine": e.kind, **e.knobs} for e in engines}
+        keys = {key: None for knobs in named.values() for key in (*knobs, "load", "load2")}
+        require_known(others, keys, f"layer {self.name!r} of the schedule has no key")
+        for engine in self._pinned(named, others):
+            for loads in product(*self._load_widths(engine)):
+                knobs[engine, loads] = named[engine] | {
+                    load_knob(n): v for n, v in enumerate(loads)
+                }
+        if not knobs:
+            raise ScheduleError(f"layer {self.name!r} cannot read its inputs with {others}")
+        return list(dict.fromkeys(engine for engine, _ in self._pinned(knobs, self._pins)))
+
+    def _load_widths(self, engine: NodeEngine) -> list[list[int]]:
+        """The legal widths for each buffer. An engine that cannot be fed has one, with none."""
+        if engine not in self._widths:
+            gathers = [feed.gather for feed in (engine.feeds or {}).values() if feed.gather]
+            widths = [gather.load_widths() for gather in gathers]
+            self._widths[engine] = [[]] if engine.feeds is None else widths
+        return self._widths[engine]
+
+    def _with_loads(self, engine: NodeEngine, period: int) -> list[NodeEngine]:
+        widths = self._load_widths(engine)
+        sizes = [feed.tensor.shape.size for feed in (engine.feeds or {}).values() if feed.gather]
+        usable = []
+        for number, (choices, size) in enumerate(zip_longest(widths, sizes)):
+            pinned = self._pins.get(load_knob(number))
+            fast = [n for n in choices if size // n <= period and pinned in (None, n)]
+            usable.append(fast[: _LOADS_TRIED if len(widths) == 1 else _LOADS_TRIED - 1])
+        for loads in product(*usable):
+            if (engine, loads) not in self._loaded:
+                self._loaded[engine, loads] = engine.loading(loads) if loads else engine
+        return [self._loaded[engine, loads] for loads in product(*usable)]

@@ -1,0 +1,108 @@
+"""The scheduled design: engines joined by channels. Passes complete it, and it becomes the SDFG."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from onnx_fpga.expansions.engine import Engine
+from onnx_fpga.hardware.blocks.feeds import word_type
+from onnx_fpga.hardware.targets import Target
+from onnx_fpga.ir.graph import Node, Port
+from onnx_fpga.ir.stream import Stream
+from onnx_fpga.kernel.cost import Resources
+from onnx_fpga.kernel.types import WordType
+
+
+@dataclass(frozen=True, eq=False)
+class Channel:
+    """Channels compare by identity."""
+
+    stream: Stream
+
+    @property
+    def word(self) -> WordType:
+        return word_type(self.stream)
+
+
+@dataclass(frozen=True, eq=False)
+class Instance:
+    """An engine with its channels. `name` is its key in schedules, and `label` is a short one for
+    people. `role` is the node that it computes or the port that it serves, if it is a layer."""
+
+    name: str
+    label: str
+    engine: Engine
+    inputs: tuple[Channel, ...]
+    outputs: tuple[Channel, ...]
+    role: Node | Port | None = None
+
+    def helper(
+        self, job: str, engine: Engine, inputs: Sequence[Channel], outputs: Sequence[Channel]
+    ) -> Instance:
+        """Another instance, named after this one."""
+        names = f"{self.name}/{job}", f"{self.label}/{job}"
+        return Instance(*names, engine, tuple(inputs), tuple(outputs))
+
+
+def made_unique(wanted: Iterable[str]) -> list[str]:
+    """A name that is taken gets `#2`, `#3` and so on."""
+    uses: Counter[str] = Counter()
+    names: dict[str, None] = {}
+    for name in wanted:
+        unique = name
+        while unique in names:
+            uses[name] += 1
+            unique = f"{name}#{uses[name] + 1}"
+        names[unique] = None
+    return list(names)
+
+
+@dataclass(frozen=True, eq=False)
+class Pipeline:
+    """Instances in topological order. The design holds `replicas` copies, which share the frames.
+
+    A FIFO holds at most its depth and, in the steady state, at least its backlog. `limit` is what
+    kept the search from a faster design.
+    """
+
+    target: Target
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    instances: tuple[Instance, ...]
+    replicas: int = 1
+    depths: Mapping[Channel, int] = field(default_factory=dict)
+    backlogs: Mapping[Channel, int] = field(default_factory=dict)
+    limit: str = ""
+
+    @cached_property
+    def labels(self) -> list[str]:
+        return made_unique(instance.label for instance in self.instances)
+
+    @property
+    def dram_bytes(self) -> float:
+        """The traffic of one frame."""
+        return sum(instance.engine.dram_bytes for instance in self.instances)
+
+    def resources_of(self, instance: Instance) -> Resources:
+        return instance.engine.resources([self.depths[channel] for channel in instance.outputs])
+
+    @property
+    def resources(self) -> Resources:
+        return sum(map(self.resources_of, self.instances), Resources()) * self.replicas
+
+    @cached_property
+    def readers(self) -> Mapping[Channel, Sequence[tuple[Instance, int]]]:
+        """The instances that read each channel, and at which port."""
+        readers: dict[Channel, list[tuple[Instance, int]]] = defaultdict(list)
+        for instance in self.instances:
+            for port, channel in enumerate(instance.inputs):
+                readers[channel].append((instance, port))
+        return readers
+
+    @cached_property
+    def period(self) -> int:
+        """The cycles that the slowest kernel takes for a frame."""
+        return max((instance.engine.period for instance in self.instances), default=1)

@@ -1,0 +1,1 @@
+"""What stands beside the compiler: saving, synthesis, sweeps, verification and the rest."""

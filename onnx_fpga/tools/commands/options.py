@@ -1,0 +1,75 @@
+"""The options that several commands share."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
+from pathlib import Path
+
+from onnx_fpga.design import Design, compile, load
+from onnx_fpga.errors import InvalidShapeError, ScheduleError
+from onnx_fpga.hardware.boards import BOARDS
+from onnx_fpga.runtime.runners import RUNNERS
+
+_COMPILE_OPTIONS = ("board", "dsps", "cycles", "schedule")
+
+
+def add_shape(parser: _ActionsContainer) -> None:
+    parser.add_argument(
+        "--shape",
+        action="append",
+        type=_shape,
+        default=[],
+        metavar="NAME=1,3,224,224",
+        help="an input's shape; repeat it for each input that needs one",
+    )
+
+
+def add_design(parser: ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help="an ONNX file, or the folder of a saved design")
+    group = parser.add_argument_group("compiling an ONNX file")
+    group.add_argument("--board", help=f"one of {', '.join(BOARDS)} (default: pac_s10)")
+    group.add_argument("--dsps", type=int, help="the fastest design within this many DSP blocks")
+    group.add_argument("--cycles", type=int, help="the smallest within this many cycles a frame")
+    group.add_argument("--schedule", metavar="FILE", help="layers' choices, as in schedule.json")
+    add_shape(group)
+
+
+def add_inputs(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "inputs",
+        nargs="*",
+        metavar="INPUT",
+        help="an .npz of named arrays, NAME=FILE.npy, or .npy files in the model's order",
+    )
+
+
+def add_runner(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--runner", choices=RUNNERS, help="default: the emulator if installed, else the simulator"
+    )
+
+
+def shapes(options: Namespace) -> dict[str, list[int]] | None:
+    found: dict[str, list[int]] = {}
+    for name, shape in options.shape:
+        if found.setdefault(name, shape) != shape:
+            raise InvalidShapeError(f"--shape gives {name!r} two shapes; keep one")
+    return found or None
+
+
+def design(options: Namespace, bitstream: Path | None = None) -> Design:
+    """Compiles the model, or loads the saved design, that `add_design`'s options name."""
+    given = {k: v for k, v in vars(options).items() if k in _COMPILE_OPTIONS and v is not None}
+    if not options.model.is_dir():
+        return compile(options.model, shapes=shapes(options), **given)
+    if unused := [*given, *["shape"] * bool(options.shape)]:
+        raise ScheduleError(
+            f"{options.model} is already compiled, so --{unused[0]} cannot apply; give the ONNX "
+            "file instead"
+        )
+    return load(options.model, bitstream)
+
+
+def _shape(text: str) -> tuple[str, list[int]]:
+    if not (match := re.fullmatch(r"(.+)=\[?((?:-?\d+ *[,x] *)*-?\d+)?\]?", text)):
+        raise ArgumentTypeError(f"{text!r} is not like image=1,3,224,224")
+    return match[1], [int(size) for size in re.findall(r"-?\d+", match[2] or "")]

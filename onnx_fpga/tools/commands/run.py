@@ -1,0 +1,41 @@
+"""Run a model or a saved design on arrays from files."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import numpy as np
+
+from onnx_fpga.errors import RunnerError
+from onnx_fpga.ir.shape import Shape
+from onnx_fpga.reporting.tables import printable
+from onnx_fpga.tools.commands import options
+from onnx_fpga.tools.commands.arrays import check_output, read_inputs, write_outputs
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    options.add_design(parser)
+    options.add_inputs(parser)
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help="an .npy or .npz file (default: print)"
+    )
+    options.add_runner(parser)
+    parser.add_argument(
+        "--bitstream", type=Path, metavar="AOCX", help="run a saved design on a board, with this"
+    )
+
+
+def run(arguments: Namespace) -> None:
+    runner = arguments.runner or ("board" if arguments.bitstream else None)
+    if arguments.bitstream and not (runner == "board" and arguments.model.is_dir()):
+        raise RunnerError("--bitstream is for a saved design on the board runner")
+    design = options.design(arguments, arguments.bitstream)
+    if arguments.output:
+        check_output(arguments.output, [spec.name for spec in design.outputs])
+    feeds = read_inputs(arguments.inputs, [spec.name for spec in design.inputs])
+    results = design.run(feeds, runner)
+    if arguments.output:
+        write_outputs(arguments.output, results)
+    for name, values in results.items():
+        print(f"{printable(name)}: {values.dtype}{Shape(values.shape)}")
+        if not arguments.output:
+            print(np.array2string(values))

@@ -1,0 +1,89 @@
+"""Runs Intel's offline compiler on a saved design. `build.sh` holds its flags."""
+
+import re
+import shlex
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnx_fpga.codegen.code import Code
+from onnx_fpga.codegen.program import Program
+from onnx_fpga.codegen.text import identifier
+from onnx_fpga.errors import RunnerError, SynthesisError
+from onnx_fpga.hardware.boards import Board
+from onnx_fpga.runtime.board import source_stamp
+
+REPORT = "report.json"
+
+
+def require_aoc() -> str:
+    if path := shutil.which("aoc"):
+        return path
+    raise SynthesisError(
+        "Intel's offline compiler, aoc, is not on PATH. Install Intel's FPGA SDK for OpenCL and "
+        "the board's support package, and source its init_opencl.sh; or copy the design's folder "
+        "to a machine that has them, and run build.sh"
+    )
+
+
+def build_script(program: Program, board: Board) -> str:
+    values = {
+        "BOARD": board.aoc_name or board.name,
+        "LABEL": identifier(board.name),
+        "KERNEL": program.kernels[0].name if program.kernels else "none",
+    }
+    template = Path(__file__).with_name("build.sh").read_text("utf-8")
+    return re.sub(r"@([A-Z]+)@", lambda match: shlex.quote(values[match[1]]), template)
+
+
+@dataclass
+class Builds:
+    """The builds of a design, in the `folder` where it was last saved. `bitstream` is the user's
+    own choice for the board."""
+
+    code: Code
+    board: Board
+    folder: Path | None = None
+    bitstream: Path | None = None
+
+    def _place(self, goal: str) -> Path:
+        """Where `build.sh` works. No build replaces one of other source, or for another board."""
+        return Path(
+            "builds", f"{source_stamp(self.code.source)}-{identifier(self.board.name)}-{goal}"
+        )
+
+    def finished(self) -> list[Path]:
+        """The builds of this source: those with a bitstream first, and the newest first."""
+        found = self.folder.glob(str(self._place("*") / "finished")) if self.folder else ()
+        marks = sorted(found, key=lambda mark: -mark.stat().st_mtime)
+        return sorted((mark.parent for mark in marks), key=lambda p: p.name.endswith("-report"))
+
+    def latest_bitstream(self) -> Path:
+        built = (build / "kernels.aocx" for build in self.finished())
+        if bitstream := self.bitstream or next(filter(Path.exists, built), None):
+            return bitstream
+        raise RunnerError(
+            "no bitstream has been built from this design's source. Save the design and run "
+            "`onnx-fpga synth` on its folder, or name an .aocx when loading it"
+        )
+
+    def run_aoc(self, seed: int | None) -> Path:
+        """Builds a bitstream, or with no seed only the reports. Gives the build's folder."""
+        require_aoc()
+        assert self.folder is not None
+        if seed is not None and (type(seed) is not int or seed < 0):
+            raise SynthesisError(f"the seed is {seed!r}: use a whole number, 0 or more")
+        argument = "report" if seed is None else str(seed)
+        # Our own text of the script runs, never the folder's copy.
+        command = ["sh", "-c", build_script(self.code.program, self.board), "./build.sh", argument]
+        result = subprocess.run(
+            command,
+            cwd=self.folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+        )
+        if result.returncode:
+            raise SynthesisError(result.stderr.strip() or f"the build in {self.folder} was stopped")
+        return self.folder / self._place("report" if seed is None else f"seed{seed}")

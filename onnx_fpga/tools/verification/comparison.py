@@ -1,0 +1,65 @@
+"""How far a design's tensors are from a reference's."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx_fpga.ir.types import Array
+from onnx_fpga.reporting.tables import format_table
+
+# Room for sums that are taken in another order. Other types must be equal.
+_TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-9}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """One tensor, over all frames. `error` is the largest absolute difference, and `wrong` counts
+    the values that are off by more than `allowed`."""
+
+    tensor: str
+    values: int
+    wrong: int
+    error: float
+    allowed: float
+
+    def __str__(self) -> str:
+        return (
+            f"{self.wrong:,} of {self.values:,} values are off, by up to {self.error:.3g} "
+            f"where {self.allowed:.3g} is allowed"
+        )
+
+
+@dataclass(frozen=True)
+class Verification:
+    """A design agreed with `reference` on every one of its `outputs`."""
+
+    reference: str
+    runner: str
+    frames: int
+    outputs: tuple[Comparison, ...]
+
+    def __str__(self) -> str:
+        rows = [[c.tensor, c.values, f"{c.error:.3g}", f"{c.allowed:.3g}"] for c in self.outputs]
+        frames = f"{self.frames:,} frame{'s' * (self.frames != 1)}"
+        table = format_table(["Output", "Values", "Largest error", "Allowed"], rows)
+        return f"The design on the {self.runner} agrees with {self.reference} on {frames}\n{table}"
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def compare(tensor: str, got: Array, want: Array, tolerance: float | None) -> Comparison:
+    """`tolerance` is a share of the reference's largest finite magnitude. NaN matches only NaN."""
+    share = _TOLERANCES.get(got.dtype.name, 0) if tolerance is None else tolerance
+    if got.shape != want.shape:
+        return Comparison(tensor, want.size, max(got.size, want.size, 1), np.inf, 0)
+    ours, theirs = got.astype(np.float64), want.astype(np.float64)
+    allowed = share * float(np.abs(theirs[np.isfinite(theirs)]).max(initial=0))
+    differs = (got != want.astype(got.dtype)) & ~(np.isnan(ours) & np.isnan(theirs))
+    errors = np.nan_to_num(np.abs(ours[differs] - theirs[differs]), nan=np.inf, posinf=np.inf)
+    if got.dtype.kind != "f":
+        errors = np.maximum(errors, 1)  # float64 cannot tell large integers apart.
+    wrong = int((errors > allowed).sum())
+    return Comparison(tensor, want.size, wrong, float(errors.max(initial=0)), allowed)

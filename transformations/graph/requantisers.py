@@ -1,0 +1,256 @@
+"""Integer circuits that equal a staircase: comparisons, a multiply and shift, or a table."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from onnx_fpga.ir.formula import Formula
+from onnx_fpga.ir.types import INT32, INT64, Array, DType, narrowest_integer, span_bits
+from onnx_fpga.transformations.graph.staircases import Samples, Staircase
+
+# Up to 4 bits of result, comparisons are smaller than a multiplier.
+_MAX_LEVELS = 16
+_MAX_TABLE_BITS = 8
+_MAX_PATCHES = 8
+_MAX_NUDGES = 1 << 16
+_MAX_MULTIPLIER_BITS = 40
+# Keeps every product and offset well within int64.
+_WORKING_BITS = 60
+_UNBOUNDED = 1 << (_WORKING_BITS + 1)
+
+apply = Formula.apply
+
+
+def integer_form(wanted: Staircase) -> Staircase | None:
+    """The cheapest formula without floats that gives the same result for every input.
+
+    Where float32's rounding errors leave the steps too uneven for any circuit here, the result is
+    that of float64, corrected where that is cheap. It differs only where those errors decide
+    which way a value is rounded.
+    """
+    if (samples := wanted.samples) is None:
+        return None
+    for build in (_copy, _comparisons, _multiply_shift, _table):
+        if (circuit := build(wanted, samples)) and not _misses(circuit, samples).any():
+            return circuit
+    precise = wanted.in_float64()
+    if (even := precise.samples) is None or not (circuit := _multiply_shift(precise, even)):
+        return None
+    return None if _misses(circuit, even).any() else _corrected(circuit, wanted)
+
+
+def _misses(circuit: Staircase, samples: Samples) -> Array:
+    """A circuit that is not a table is monotone, so the ends of a run vouch for all of it."""
+    return np.asarray(circuit.evaluate(samples.channel, samples.inputs) != samples.result)
+
+
+@dataclass
+class _Circuit:
+    """Collects the constants of a replacement for `wanted`."""
+
+    wanted: Staircase
+    constants: list[Array] = field(default_factory=list)
+
+    def input(self, position: int = 0) -> Formula:
+        return Formula.operand(position, self.wanted.types[position])
+
+    def constant(self, values: Array | int, dtype: DType) -> Formula:
+        """One integer, or one for each channel."""
+        low, high = int(np.min(values)), int(np.max(values))
+        if low == high:
+            return Formula.literal(low, dtype)
+        self.constants.append(np.asarray(values).astype(narrowest_integer((low, high))))
+        position = len(self.wanted.types) + len(self.constants) - 1
+        return Formula.operand(position, self.constants[-1].dtype).cast(dtype)
+
+    def giving(self, result: Formula) -> Staircase:
+        formula = result.cast(self.wanted.formula.dtype)
+        return replace(self.wanted, formula=formula, constants=self.constants)
+
+
+def _clamped(x: Formula, low: int, high: int) -> Formula:
+    raised = apply("max", x, Formula.literal(low, x.dtype))
+    return apply("min", raised, Formula.literal(high, x.dtype))
+
+
+def _copy(wanted: Staircase, samples: Samples) -> Staircase | None:
+    circuit = _Circuit(wanted)
+    if len(wanted.types) > 1 or np.any(samples.inputs[0] != samples.result):
+        return None
+    return circuit.giving(circuit.input())
+
+
+def _extreme(ufunc: np.ufunc, groups: Array, values: Array, count: int, start: int) -> Array:
+    result = np.full(count, start, INT64)
+    ufunc.at(result, groups, values)
+    return result
+
+
+def _comparisons(wanted: Staircase, samples: Samples) -> Staircase | None:
+    if len(wanted.types) > 1 or not 1 < len(samples.levels) <= _MAX_LEVELS:
+        return None
+    circuit, (low, high) = _Circuit(wanted), wanted.spans[0]
+    channels = np.arange(wanted.channels)
+    falls = wanted.evaluate(channels, np.array([low])) > wanted.evaluate(channels, np.array([high]))
+    # Inverting its bits turns a channel that falls into one that rises.
+    flips, dtype = -falls.astype(INT64), narrowest_integer((min(low, ~high), max(high, ~low) + 1))
+    x, inputs = circuit.input().cast(dtype), samples.inputs[0] ^ flips[samples.channel]
+    if falls.any():
+        x = apply("xor", x, circuit.constant(flips, dtype))
+    never, levels = int(inputs.max()) + 1, samples.levels.tolist()
+    result = Formula.literal(levels[0], wanted.formula.dtype)
+    for level in levels[1:]:
+        above = samples.result >= level
+        first = _extreme(np.minimum, samples.channel[above], inputs[above], len(channels), never)
+        reached = apply("le", circuit.constant(first, dtype), x)
+        result = apply("select", reached, Formula.literal(level, result.dtype), result)
+    return circuit.giving(result)
+
+
+def _table(wanted: Staircase, samples: Samples) -> Staircase | None:
+    low, high = wanted.spans[0]
+    bits = span_bits((0, high - low))
+    if len(wanted.types) > 1 or wanted.channels > 1 or bits > _MAX_TABLE_BITS:
+        return None
+    circuit, inputs = _Circuit(wanted), np.arange(low, high + 1)
+    entries = np.full(1 << bits, samples.levels[0], wanted.formula.dtype)
+    entries[inputs % len(entries)] = wanted.evaluate(np.zeros_like(inputs), inputs[None])
+    return circuit.giving(circuit.input().looked_up(entries))
+
+
+@dataclass(frozen=True)
+class _Line:
+    """`(inputs . multipliers + offset) >> shift`, for each channel. An even result has the first
+    of `offsets` and an odd one the second, which is how ties can round to even."""
+
+    multipliers: Array
+    offsets: Array
+    shifts: Array
+
+
+def _multiply_shift(wanted: Staircase, samples: Samples) -> Staircase | None:
+    spans = _unsaturated(wanted, samples)
+    inputs = samples.inputs.clip(*np.array(spans).T[:, :, None])
+    samples, circuit = replace(samples, inputs=inputs), _Circuit(wanted)
+    slopes = wanted.line[0]
+    line = _fit(slopes, samples, by_parity=False) or _fit(slopes, samples, by_parity=True)
+    if line is None:
+        return None
+    sizes = abs(inputs).max(axis=1) @ abs(line.multipliers) + abs(line.offsets).max(axis=0)
+    dtype = INT32 if np.all((sizes < 1 << 30) & (line.shifts < 31)) else INT64
+    base = line.offsets.min(axis=0)
+    total, shift = circuit.constant(base, dtype), circuit.constant(line.shifts, dtype)
+    for position, (span, multipliers) in enumerate(zip(spans, line.multipliers)):
+        x, factor = circuit.input(position), circuit.constant(multipliers, dtype)
+        # The clamp and the mask show the offline compiler how narrow the multiplier can be.
+        if 0 <= multipliers.min() < multipliers.max():
+            mask = (1 << int(multipliers.max()).bit_length()) - 1
+            factor = apply("and", factor, Formula.literal(mask, dtype))
+        x = _clamped(x, *span) if span_bits(span) < 8 * x.dtype.itemsize else x
+        total = apply("add", apply("mul", x.cast(dtype), factor), total)
+    if np.any(line.offsets != base):
+        one = Formula.literal(1, dtype)
+        next_is_even = apply("eq", apply("and", apply("shr", total, shift), one), one)
+        extras = (circuit.constant(offset - base, dtype) for offset in line.offsets)
+        total = apply("add", total, apply("select", next_is_even, *extras))
+    result = apply("shr", total, shift)
+    return circuit.giving(_clamped(result, *samples.levels[[0, -1]].tolist()))
+
+
+def _unsaturated(wanted: Staircase, samples: Samples) -> Sequence[tuple[int, int]]:
+    """The part of a single input's span beyond which no channel's result changes."""
+    if len(wanted.spans) > 1:
+        return wanted.spans
+    (low, high), channels, x = wanted.spans[0], np.arange(wanted.channels), samples.inputs[0]
+    first, last = (wanted.evaluate(channels, np.array([end])) for end in (low, high))
+    start = x[samples.result != first[samples.channel]].min(initial=high + 1) - 1
+    end = x[samples.result != last[samples.channel]].max(initial=start - 1) + 1
+    return [(int(start), int(end))]
+
+
+def _fit(slopes: Array, samples: Samples, by_parity: bool) -> _Line | None:
+    """Gives each channel the narrowest multipliers that put all of its samples on their step."""
+    channels, levels = slopes.shape[1], (int(samples.levels[0]), int(samples.levels[-1]))
+    line = _Line(*(np.zeros(s, INT64) for s in (slopes.shape, (2, channels), channels)))
+    input_bits = int(abs(samples.inputs).max()).bit_length() + len(slopes)
+    exponents = np.frexp(abs(slopes).max(axis=0))[1].astype(INT64)
+    pending = np.ones(channels, bool)
+    if exponents.max() > _WORKING_BITS - input_bits:
+        return None
+    for bits in range(min(_MAX_MULTIPLIER_BITS, _WORKING_BITS - input_bits) + 1):
+        shifts = (bits - exponents).clip(0, _WORKING_BITS - 1 - span_bits(levels)) * (bits > 0)
+        multipliers = np.rint(slopes * 2.0**shifts).astype(INT64)
+        offsets, fits = _offsets(samples, multipliers, shifts, levels, by_parity)
+        fits &= pending
+        line.multipliers[:, fits], line.offsets[:, fits] = multipliers[:, fits], offsets[:, fits]
+        line.shifts[fits], pending = shifts[fits], pending & ~fits
+        if not pending.any():
+            return line
+        if fits.any():
+            samples = samples.where(pending[samples.channel])
+    return None
+
+
+def _offsets(
+    samples: Samples, multipliers: Array, shifts: Array, levels: tuple[int, int], by_parity: bool
+) -> tuple[Array, Array]:
+    """The offsets of a `_Line`, and the channels for which there are any."""
+    channel, result, count = samples.channel, samples.result, len(shifts)
+    products = (samples.inputs * multipliers[:, channel]).sum(axis=0)
+    # A sample must reach its own step and stop short of the next, unless it saturates.
+    own = (result << shifts[channel]) - products
+    reaches = np.where(result > levels[0], own, -_UNBOUNDED)
+    stops = np.where(result < levels[1], own + (1 << shifts)[channel] - 1, _UNBOUNDED)
+    odd = result & 1
+    lows = _extreme(np.maximum, odd * count + channel, reaches, 2 * count, -_UNBOUNDED)
+    highs = _extreme(np.minimum, (1 - odd) * count + channel, stops, 2 * count, _UNBOUNDED)
+    lows, highs = lows.reshape(2, count), highs.reshape(2, count)
+    low, high = lows.max(axis=0), highs.min(axis=0)
+    offsets = np.clip(np.clip(0, low, high), lows, highs)
+    fits = (lows <= highs).all(axis=0) & (low - high < 1 << shifts) if by_parity else low <= high
+    return offsets, fits
+
+
+def _corrected(circuit: Staircase, wanted: Staircase) -> Staircase:
+    if wanted.channels > 1 or (grid := wanted.grid()) is None:
+        return circuit
+    errors = grid.result - circuit.evaluate(grid.channel, grid.inputs)
+    if np.count_nonzero(errors) <= _MAX_PATCHES:
+        return _patched(circuit, grid.where(errors != 0))
+    # One wide input is a sum, whose float32 answer depends on the order of its terms anyway.
+    is_worth_it = len(wanted.types) > 1 and len(errors) <= _MAX_NUDGES and abs(errors).max() == 1
+    return _nudged(circuit, errors, grid.levels) if is_worth_it else circuit
+
+
+def _nudged(circuit: Staircase, errors: Array, levels: Array) -> Staircase:
+    """Adds -1, 0 or 1 from a table with two bits for every point of the grid."""
+
+    def by(operator: str, x: Formula, number: int) -> Formula:
+        return apply(operator, x, Formula.literal(number, INT32))
+
+    place = Formula.literal(0, INT32)
+    for position, (dtype, (low, high)) in enumerate(zip(circuit.types, circuit.spans)):
+        x = by("sub", Formula.operand(position, dtype).cast(INT32), low)
+        place = apply("add", by("shl", place, (high - low).bit_length()), x) if position else x
+    fields = (errors + 1).reshape([high - low + 1 for low, high in circuit.spans])
+    fields = np.pad(fields, [(0, (1 << (n - 1).bit_length()) - n) for n in fields.shape])
+    entries = (fields.reshape(-1, 4) << np.arange(0, 8, 2)).sum(axis=1).astype(np.uint8)
+    entry = by("shr", place, 2).looked_up(entries).cast(INT32)
+    nudge = by("sub", by("and", apply("shr", entry, by("shl", by("and", place, 3), 1)), 3), 1)
+    result = _clamped(apply("add", circuit.formula.cast(INT32), nudge), levels[0], levels[-1])
+    return replace(circuit, formula=result.cast(circuit.formula.dtype))
+
+
+def _patched(circuit: Staircase, wrong: Samples) -> Staircase:
+    """Recognises each point that is wrong, and puts in its answer."""
+    result = circuit.formula
+    for point, answer in zip(wrong.inputs.T.tolist(), wrong.result.tolist()):
+        fixed = Formula.literal(answer, result.dtype)
+        for position, (x, dtype) in enumerate(zip(point, circuit.types)):
+            here = apply("eq", Formula.operand(position, dtype), Formula.literal(x, dtype))
+            fixed = apply("select", here, fixed, result)
+        result = fixed
+    return replace(circuit, formula=result)

@@ -1,0 +1,1 @@
+"""Passes over the pipeline of engines that the schedule chose."""

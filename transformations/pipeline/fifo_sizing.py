@@ -1,0 +1,123 @@
+"""FIFO depths, from a timetable on which every kernel keeps the bottleneck's frame rate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from onnx_fpga.errors import LimitError
+from onnx_fpga.ir.types import Array
+from onnx_fpga.schedule.pipeline import Channel, Instance, Pipeline
+
+# Spare words, for the cycle that a full FIFO takes to tell its writer that it has room again.
+_SLACK = 2
+# The timetable holds two times for every word.
+MAX_WORDS = 2**27
+
+
+def size_fifos(pipeline: Pipeline) -> Pipeline:
+    """Gives each channel the most words that it holds on a timetable that repeats every frame.
+
+    Rates never depend on data, so such a timetable exists, and kernels that block can only run
+    ahead of it. The depths therefore neither deadlock nor throttle. One timetable has the kernels'
+    latencies. The other has none, as on the emulator, where a kernel's pipeline stores nothing.
+    """
+    words = sum(
+        c.stream.words for k in pipeline.instances if not k.engine.own_depth for c in k.outputs
+    )
+    if words > MAX_WORDS:
+        raise LimitError(
+            f"a frame sends {words:,} words through the design's channels, and the limit is "
+            f"{MAX_WORDS:,}; use smaller shapes, or more DSPs for wider words"
+        )
+    timed = _levels(pipeline, lambda kernel: kernel.engine.latency)
+    untimed = _levels(pipeline, lambda kernel: 1)
+    depths = {c: max(timed[c].most, untimed[c].most) + _SLACK for c in timed}
+    for kernel in pipeline.instances:
+        if depth := kernel.engine.own_depth:
+            depths[kernel.outputs[0]] = depth
+    backlogs = {c: min(timed[c].least, untimed[c].least) for c in timed}
+    return replace(pipeline, depths=depths, backlogs=backlogs)
+
+
+class _Level(NamedTuple):
+    least: int
+    most: int
+
+
+def _levels(pipeline: Pipeline, latency: Callable[[Instance], int]) -> dict[Channel, _Level]:
+    """Times are those of the first frame's words: when each enters its FIFO, and leaves it."""
+    period, kernels = pipeline.period, [k for k in pipeline.instances if not k.engine.own_depth]
+    timed = {channel for kernel in kernels for channel in kernel.outputs}
+    # A word may take its place in the FIFO before it arrives there.
+    reserved = {c: latency(k) * pipeline.target.reserves_room for k in kernels for c in k.outputs}
+    written: dict[Channel, Array] = {}
+    read: dict[Channel, Array] = {}
+
+    def reads(kernel: Instance) -> list[tuple[Channel, Array]]:
+        return [(c, kernel.engine.read_steps(n)) for n, c in enumerate(kernel.inputs) if c in timed]
+
+    def writes(kernel: Instance) -> list[tuple[Channel, Array]]:
+        return [(c, kernel.engine.write_steps(n)) for n, c in enumerate(kernel.outputs)]
+
+    def timetable(kernel: Instance, bounds: Sequence[tuple[Array, Array]], late: bool) -> None:
+        clock = _Clock(kernel.engine.period, period, bounds, late)
+        read.update((c, clock.times(steps)) for c, steps in reads(kernel))
+        written.update((c, clock.times(steps) + latency(kernel)) for c, steps in writes(kernel))
+
+    def levels() -> dict[Channel, _Level]:
+        return {c: _level(written[c] - reserved[c], read[c], period) for c in written}
+
+    # First as late as evenly paced outputs allow, so that no fast kernel runs far ahead.
+    for kernel in reversed(kernels):
+        bounds = [(steps, read[channel] - latency(kernel)) for channel, steps in writes(kernel)]
+        if not bounds:
+            steps = np.arange(kernel.engine.period)
+            bounds = [(steps, steps * period // len(steps))]
+        timetable(kernel, bounds, late=True)
+    lazy = levels()
+    # Then as early as those inputs allow, so that nothing piles up before a fast kernel.
+    for kernel in kernels:
+        if bounds := [(steps, written[channel]) for channel, steps in reads(kernel)]:
+            timetable(kernel, bounds, late=False)
+    return min(lazy, levels(), key=lambda found: sum(found[c].most * c.word.bits for c in found))
+
+
+class _Clock:
+    """When a kernel runs each step, given bounds on some of them as (steps, times).
+
+    A step's delay, its time less its number, can only grow within a frame. Over a whole frame it
+    grows by the time that the kernel has to spare.
+    """
+
+    def __init__(
+        self, steps: int, period: int, bounds: Sequence[tuple[Array, Array]], late: bool
+    ) -> None:
+        self._steps, self._period, self._late = steps, period, late
+        frames, bounded = np.divmod(np.concatenate([step for step, _ in bounds]), steps)
+        delays = np.concatenate([time for _, time in bounds]) - frames * period - bounded
+        order = np.argsort(bounded, kind="stable")
+        self._bounded, delays, spare = bounded[order], delays[order], period - steps
+        if late:
+            delays = np.append(delays, delays.min() + spare)
+            self._delays = np.minimum.accumulate(delays[::-1])[::-1]
+        else:
+            self._delays = np.maximum.accumulate(np.append(delays.max() - spare, delays))
+
+    def times(self, steps: Array) -> Array:
+        frames, within = np.divmod(steps, self._steps)
+        places = np.searchsorted(self._bounded, within, "left" if self._late else "right")
+        times: Array = frames * self._period + within + self._delays[places]
+        return times
+
+
+def _level(written: Array, read: Array, period: int) -> _Level:
+    """How full a FIFO is as each word arrives, counting all frames. A word holds its place until
+    it is read."""
+    frames, within = np.divmod(written - read[0], period)
+    gone = frames * len(read) + np.searchsorted(read - read[0], within, "left")
+    held = np.arange(1, len(written) + 1) - gone
+    return _Level(int(held.min()) - 1, int(held.max()))
