@@ -120,6 +120,6 @@ class MatVec(TiledEngine):
             column = group * outputs + output
             left = x.run((pixel * groups + group) * inputs, inputs)
             addend = select(is_first_round, bias[column], 0) if bias else None
-            return dot(left, weights.run(column * inputs, inputs), total, addend)
+            return dot(left, weights.run(column * inputs, inputs), total, addend, self.in_logic)
 
         return lanes("products", {"pixel": pixels, "group": groups, "output": outputs}, products)

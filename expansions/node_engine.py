@@ -30,12 +30,13 @@ def load_knob(number: int) -> str:
 @dataclass(frozen=True, eq=False)
 class NodeEngine(Engine):
     """`loads` gives the input lanes of each buffer. An engine with buffers takes at least
-    `min_period` steps a frame."""
+    `min_period` steps a frame. `in_logic` keeps integer products out of the DSPs."""
 
     node: Node
     _: KW_ONLY
     loads: tuple[int, ...] = ()
     min_period: int = 1
+    in_logic: bool = False
 
     @classmethod
     @abstractmethod
@@ -104,7 +105,18 @@ class NodeEngine(Engine):
             tensor.value is not None for tensor in self.node.inputs[:2]
         )
         place: Knobs = {"weights": "chip" if self.node.in_dram is None else "dram"}
-        return self.parallelism | loads | (place if has_weights else {})
+        multipliers: Knobs = {"multipliers": "logic" if self.in_logic else "dsp"}
+        return (
+            self.parallelism
+            | loads
+            | (place if has_weights else {})
+            | (multipliers if self.can_use_logic else {})
+        )
+
+    @property
+    def can_use_logic(self) -> bool:
+        op = self.node.op
+        return self.target.has_logic_multipliers and isinstance(op, MatMul) and op.dtype.kind != "f"
 
     @property
     def period(self) -> int:

@@ -197,7 +197,9 @@ class Systolic(NodeEngine):
                 return lanes(
                     "row",
                     {"output": self.column_lanes},
-                    lambda output: dot(left, passing.run(output * inputs, inputs), total),
+                    lambda output: dot(
+                        left, passing.run(output * inputs, inputs), total, None, self.in_logic
+                    ),
                 )
 
             terms = lanes("products", {"element": self.chain}, element)

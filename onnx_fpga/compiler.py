@@ -103,6 +103,7 @@ def compile_graph(
     passes: PassHook | None = None,
 ) -> Compiled:
     graph, changes = transform(graph, target, passes)
+    target.require_supported(graph)
     pipeline = schedule_graph(graph, target, dsps, cycles, choices or Choices(), finish_pipeline)
     report = estimate(pipeline, design_notes(graph, pipeline), changes)
     return Compiled(report, describe(pipeline), PipelineCode(pipeline))

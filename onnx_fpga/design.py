@@ -45,7 +45,7 @@ class Design:
         self._compiled, self._model, self._passes = compiled, model, passes
         self._code, self._report = compiled.code, compiled.report
         self._builds = Builds(compiled.code, compiled.report.board)
-        self._runners = Runners(compiled.code, self._builds.latest_bitstream)
+        self._runners = Runners(compiled.code, compiled.report, self._builds.latest_bitstream)
 
     @property
     def source(self) -> str:
@@ -158,6 +158,10 @@ class Design:
         """Writes the same kernels as a oneAPI project, with a C++ host and a Makefile."""
         files = project_files(self._code.files("sycl"), self._code.program)
         Folder(Path(folder), "onnx_fpga SYCL project", 1).write(files)
+
+    def export_verilog(self, folder: str | os.PathLike[str], name: str = "network") -> None:
+        """Writes `rtl/`, whose top module is `name`, and `ports.json`, which describes it."""
+        Folder(Path(folder), "onnx_fpga Verilog export", 1).write(self._runners.verilog(name))
 
 
 def compile(

@@ -1,6 +1,5 @@
 import pickle
 import sys
-from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -57,17 +56,14 @@ def test_a_wrong_op_is_named(wrong_tanh):
 
 
 def test_an_engine_that_fails_only_at_the_designs_lanes_is_named(monkeypatch):
-    expand = MatVec.expand
+    compute = MatVec.compute
 
     def faulty(self, kernel, ports):
-        def write(word, *rest, **more):
-            kernel.line(f"{word}.v[0] += 1;")
-            ports.write(word, *rest, **more)
+        if (self.knobs["inputs"], self.knobs["outputs"]) == (1, 3):
+            ports.write = lambda word: kernel.send(0, word.map("wrong", lambda x: x + 1))
+        compute(self, kernel, ports)
 
-        is_hit = (self.knobs["inputs"], self.knobs["outputs"]) == (1, 3)
-        expand(self, kernel, replace(ports, write=write) if is_hit else ports)
-
-    monkeypatch.setattr(MatVec, "expand", faulty)
+    monkeypatch.setattr(MatVec, "compute", faulty)
     assert onnx_fpga.compile(MODEL).verify(runner="simulator").outputs[0].wrong == 0
     pinned = onnx_fpga.compile(MODEL, schedule={"layers": {"first": {"inputs": 1, "outputs": 3}}})
     with pytest.raises(MismatchError, match="is 'a', from node 'first'"):

@@ -43,6 +43,7 @@ class Site:
     inputs: tuple[Fifo, ...]
     outputs: tuple[Fifo, ...]
     array: Array | None
+    dram_port_bits: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +72,7 @@ class Listing:
     name: str
     kernels: Sequence[Printed]
     ports: Sequence[PortArray]
+    dram_port_bits: int
 
     @property
     def fifos(self) -> list[Fifo]:

@@ -29,8 +29,8 @@ def sum_text(terms: list[tuple[int, str]], offset: int = 0) -> str:
 class Names:
     """Gives out each name once."""
 
-    def __init__(self) -> None:
-        self._uses: Counter[str] = Counter()
+    def __init__(self, *taken: str) -> None:
+        self._uses = Counter(taken)
 
     def fresh(self, hint: str) -> str:
         self._uses[hint] += 1

@@ -51,7 +51,7 @@ class Call(Scalar):
     args: tuple[Scalar, ...]
 
 
-def circuit(function: Callable[..., Scalar]) -> Callable[..., Scalar]:
+def circuit(function: Callable[..., Scalar], name: str = "") -> Callable[..., Scalar]:
     """Makes a function of scalars into a circuit, which is built once for each choice of types."""
     names = list(inspect.signature(function).parameters)
 
@@ -59,8 +59,9 @@ def circuit(function: Callable[..., Scalar]) -> Callable[..., Scalar]:
     def built(types: Sequence[Type]) -> Circuit:
         parameters = tuple(map(Parameter, types, names))
         tags = [kind.tag for kind in types] * (set(types) != {FLOAT})
-        name = "_".join([function.__name__.strip("_"), *tags])
-        return Circuit(name, parameters, function(*parameters))
+        return Circuit(
+            "_".join([name or function.__name__, *tags]), parameters, function(*parameters)
+        )
 
     @wraps(function)
     def call(*args: Scalar) -> Scalar:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from onnx_fpga.kernel.control import Part
+from onnx_fpga.kernel.effects import DramStore, Output
 from onnx_fpga.kernel.nodes import Node, in_order
 from onnx_fpga.kernel.state import Statement
 from onnx_fpga.kernel.types import WordType
@@ -34,6 +35,10 @@ class Kernel(Node):
 
     def find(self, kind: type[_Kind]) -> list[_Kind]:
         return [node for node in self.nodes if isinstance(node, kind)]
+
+    @property
+    def stores_to_dram(self) -> bool:
+        return any(isinstance(statement, DramStore | Output) for statement in self.statements)
 
     @property
     def tail(self) -> int:

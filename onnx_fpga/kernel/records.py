@@ -11,8 +11,12 @@ import numpy as np
 
 from onnx_fpga.kernel.kernel import Kernel
 from onnx_fpga.kernel.nodes import Node, Place, in_order
+from onnx_fpga.kernel.scalars import FALSE, TRUE, ZERO
 from onnx_fpga.kernel.state import Rom
 from onnx_fpga.kernel.types import Type, WordType
+
+# These are told by their identity.
+_SHARED = TRUE, FALSE, ZERO
 
 
 def kernel_to_json(kernel: Kernel) -> list[dict[str, Any]]:
@@ -21,7 +25,7 @@ def kernel_to_json(kernel: Kernel) -> list[dict[str, Any]]:
 
     def add(root: Node) -> None:
         for node in in_order([root]):
-            if node not in numbers:
+            if node not in numbers and node not in _SHARED:
                 fields = {f.name: getattr(node, f.name) for f in dataclasses.fields(node)}
                 if isinstance(node, Rom):
                     content = node.content.astype(node.word.element.dtype.newbyteorder("<"))
@@ -32,6 +36,8 @@ def kernel_to_json(kernel: Kernel) -> list[dict[str, Any]]:
 
     def plain(value: Any) -> Any:
         match value:
+            case Node() if value in _SHARED:
+                return {"shared": _SHARED.index(value)}
             case Node():
                 if value not in numbers:
                     add(value)
@@ -57,6 +63,8 @@ def kernel_from_json(records: list[dict[str, Any]]) -> Kernel:
 
     def restored(value: Any) -> Any:
         match value:
+            case {"shared": number}:
+                return _SHARED[number]
             case {"node": number}:
                 return nodes[number]
             case {"type": [dtype, low, high]}:

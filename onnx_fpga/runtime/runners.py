@@ -1,19 +1,23 @@
 """A design's runners, each started when it is first used."""
 
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from pathlib import Path
 
 from numpy.typing import ArrayLike
 
 from onnx_fpga.codegen.code import Code
-from onnx_fpga.errors import RunnerError
+from onnx_fpga.codegen.verilog.project import project_files
+from onnx_fpga.errors import RunnerError, UnsupportedError
 from onnx_fpga.ir.types import Array
+from onnx_fpga.reporting.report import Report
 from onnx_fpga.runtime.board import BoardRunner
 from onnx_fpga.runtime.emulator import Emulator, find_emulator
+from onnx_fpga.runtime.rtl.runner import RtlRunner
 from onnx_fpga.runtime.runner import Runner
 from onnx_fpga.runtime.simulator import Simulator
 
-RUNNERS = ("emulator", "simulator", "board")
+RUNNERS = ("emulator", "simulator", "rtl", "board")
 
 
 def default_runner() -> str:
@@ -23,17 +27,35 @@ def default_runner() -> str:
 class Runners:
     """`find_bitstream` is asked when the board is first needed."""
 
-    def __init__(self, code: Code, find_bitstream: Callable[[], Path] | None = None) -> None:
-        self.code, self._find_bitstream = code, find_bitstream
+    def __init__(
+        self, code: Code, report: Report, find_bitstream: Callable[[], Path] | None = None
+    ) -> None:
+        self.code, self._report, self._find_bitstream = code, report, find_bitstream
         self._started: dict[str, Runner] = {}
 
     def run(self, inputs: Mapping[str, ArrayLike], name: str | None = None) -> dict[str, Array]:
         name = default_runner() if name is None else name
         if name not in RUNNERS:
             raise RunnerError(f"unknown runner {name!r}: use one of {', '.join(RUNNERS)}")
+        return (self.rtl if name == "rtl" else self._runner(name)).run(inputs)
+
+    def _runner(self, name: str) -> Runner:
         if name not in self._started:
             self._started[name] = self._start(name)
-        return self._started[name].run(inputs)
+        return self._started[name]
+
+    def verilog(self, name: str = "network") -> dict[str, bytes]:
+        """The files of the export."""
+        if self._report.target != "verilog":
+            raise UnsupportedError(
+                f"this design was scheduled for {self._report.target}, whose costs and latencies "
+                'are not those of Verilog; compile it with target="verilog"'
+            )
+        return project_files(self.code, name, self._report.board.dram_port_bits)
+
+    @cached_property
+    def rtl(self) -> RtlRunner:
+        return RtlRunner(self.code.program, self._report, self.verilog())
 
     def forget(self, name: str) -> None:
         self._started.pop(name, None)

@@ -40,6 +40,10 @@ class Layer(ABC):
         """One of `options`, built around this layer's own node."""
         return option
 
+    def in_logic(self, option: Engine) -> Engine | None:
+        """The same option with its products in logic, if it can and may have them there."""
+        return None
+
     def _pinned(self, candidates: Mapping[_Candidate, Knobs], pins: Knobs) -> list[_Candidate]:
         """The candidates that agree with the user's choices."""
         known = dict.fromkeys(key for knobs in candidates.values() for key in knobs)

@@ -46,6 +46,7 @@ class NodeLayer(Layer):
         self._shortlists: dict[tuple[int, bool], list[NodeEngine]] = {}
         self._widths: dict[NodeEngine, list[list[int]]] = {}
         self._loaded: dict[tuple[NodeEngine, tuple[int, ...]], NodeEngine] = {}
+        self._in_logic: dict[NodeEngine, NodeEngine] = {}
         self._placed: dict[int | None, list[NodeEngine]] = {}
 
     def options(self, period: int, streams: bool) -> Sequence[Engine]:
@@ -74,6 +75,14 @@ class NodeLayer(Layer):
         node = replace(self._node, in_dram=option.node.in_dram) if self._twin else option.node
         return replace(option, node=node, min_period=min_period)
 
+    def in_logic(self, option: Engine) -> Engine | None:
+        assert isinstance(option, NodeEngine)
+        if not option.can_use_logic or "multipliers" in self._pins:
+            return None
+        if option not in self._in_logic:
+            self._in_logic[option] = replace(option, in_logic=True)
+        return self._in_logic[option]
+
     def placements(self, least_streamed: float) -> list[Node]:
         """The node with its weights on chip and, if it has that many, in DRAM."""
         node, op = self._node, self._node.op
@@ -100,6 +109,8 @@ class NodeLayer(Layer):
             raise LimitError(
                 f"{self._node.origin} needs over {MAX_PERIOD:,} cycles a frame; make it smaller"
             )
+        if "multipliers" in self._pins:
+            engines += [replace(e, in_logic=True) for e in engines if e.can_use_logic]
         engines.sort(key=lambda engine: (engine.width, engine.iterations))
         if not self._pins:
             return engines

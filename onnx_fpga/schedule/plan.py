@@ -44,6 +44,22 @@ class Plan:
     def dram_bytes(self) -> float:
         return sum(option.footprint[1] for option in self.options.values())
 
+    def with_fewer_dsps(self, excess: float, most: float) -> Plan:
+        """Moves whole layers' products into logic, to free `excess` DSPs but no more than `most`.
+        The largest that are not too large go first, and then the smallest that is enough."""
+        freed: dict[Layer, tuple[float, Engine]] = {}
+        for layer, engine in self.options.items():
+            if moved := layer.in_logic(engine):
+                freed[layer] = engine.footprint[0].dsps - moved.footprint[0].dsps, moved
+        options, used = dict(self.options), self.resources
+        while excess > 0 and (useful := [x for x in freed if 0 < freed[x][0] <= most]):
+            fitting = [layer for layer in useful if freed[layer][0] <= excess]
+            layer = (max if fitting else min)(fitting or useful, key=lambda x: freed[x][0])
+            dsps, moved = freed.pop(layer)
+            used += moved.footprint[0] + options[layer].footprint[0] * -1
+            options[layer], excess, most = moved, excess - dsps, most - dsps
+        return Plan(options, used)
+
     def connect(self) -> tuple[Instance, ...]:
         """The engines, with one channel for each tensor. Forks and gearboxes come later."""
         # A buffer trails its loader by a few steps. For a tiny tensor those would be whole frames.

@@ -30,6 +30,7 @@ _REFIT_SHARE = 0.99
 # Tiles make layers lag far behind their skip connections, whose FIFOs take the rest of the RAM.
 _STREAMING_SHARE = 0.86
 _PRICE_ROUNDS = 5
+_LOGIC_SHARE, _LEAST_IN_LOGIC = 0.5, 16
 _RAM, _BANDWIDTH = "RAM", "bandwidth"
 
 
@@ -47,7 +48,7 @@ def schedule_graph(
         is_whole = isinstance(value, Integral) and not isinstance(value, bool)
         if value is not None and not (is_whole and value >= least):
             raise ScheduleError(f"{name} is {value!r}: use a whole number, {least} or more")
-    search = _Search(graph, target, dsps, dsps is None and cycles is None, choices)
+    search = _Search(graph, target, dsps, cycles, choices)
     room, bandwidth = target.room, target.dram_bytes_per_cycle
     attempts: list[tuple[float, Pipeline]] = []
     for _ in range(_REFITS):
@@ -87,12 +88,22 @@ class _Design:
 
 class _Search:
     def __init__(
-        self, graph: Graph, target: Target, dsps: int | None, is_default: bool, choices: Choices
+        self, graph: Graph, target: Target, dsps: int | None, cycles: int | None, choices: Choices
     ) -> None:
         self._graph, self._target, self._room = graph, target, (room := target.room)
+        is_default = dsps is None and cycles is None
         self._is_default, self._pinned_replicas = is_default, choices.replicas
+        if (choices.replicas or 1) > target.max_replicas:
+            raise ScheduleError(
+                f'the schedule\'s "replicas" is {choices.replicas}, but {target.name} has one '
+                "pipeline; use 1, and more lanes"
+            )
         asked = target.default_dsps if is_default else room.dsps if dsps is None else int(dsps)
         self._dsps: float = min(asked, room.dsps)
+        # A budget of DSPs stands for a share of the chip, so it limits the logic that replaces them.
+        self._most_in_logic = (
+            math.inf if cycles else max(self._dsps * _LOGIC_SHARE, _LEAST_IN_LOGIC)
+        )
         self._ram_blocks: float = room.ram_blocks
         self._aluts: float = room.aluts
         # Weights stay on chip until its RAM is what limits the design.
@@ -190,7 +201,10 @@ class _Search:
         paced = max(tensor.shape.size for tensor in tensors) / _DEFAULT_PORT_LANES
         floats = (n.op.multiply_adds for n in self._graph.nodes if n.inputs[0].dtype.kind == "f")
         return max(
-            (traffic / self._target.dram_bytes_per_cycle, _BANDWIDTH),
+            (
+                traffic / self._target.dram_bytes_per_cycle * (not self._target.has_stream_ports),
+                _BANDWIDTH,
+            ),
             (sum(floats) / max(self._dsps, 1), "compute"),
             (paced * self._is_default, "the default pace"),
         )
@@ -206,6 +220,8 @@ class _Search:
         )
         if (plan := self._planner.plan(period, prices, self._streams)) is None:
             return None
+        if (excess := plan.resources.dsps - self._dsps) > 0:
+            plan = plan.with_fewer_dsps(excess, self._most_in_logic)
         traffic = (plan.dram_bytes + self._spilled_bytes) / bandwidth
         return _Design(plan, replicas, max(plan.period / replicas, traffic))
 

@@ -18,7 +18,7 @@ MODELS = {
             y = Add(c, x) }""",
         {"w": (2, 2, 3, 3)},
     ),
-    # Partial totals in a shift register.
+    # Partial totals.
     "sum": ("g (float[256] x) => (float[1] y) { y = ReduceSum(x) }", {}),
     # Totals in RAM.
     "scan": ("g (float[4, 64] x) => (float[4, 64] y) { y = CumSum(x, axis) }", {"axis": 0}),
@@ -50,6 +50,20 @@ __kernel void refill(__global volatile float_x16* restrict dram, int steps) {
     }
 }
 """
+SHIFT = """
+__kernel void shift(int steps) {
+    float __attribute__((register)) partials[16] = {0};
+    for (int step = 0; step < steps; ++step) {
+        const float total = partials[15] + 1.0f;
+        #pragma unroll
+        for (int i = 0; i < 15; ++i) {
+            partials[15 - i] = partials[14 - i];
+        }
+        partials[0] = total;
+    }
+}
+"""
+WRITTEN = {"spill": SPILL, "shift": SHIFT}
 LOOP = r"for \(int step = 0; step < steps; \+\+step\) \{"
 SEND = r"write_channel_intel\(.*;"
 STORE = r"ring\[head\] ="
@@ -59,8 +73,8 @@ UNROLL = "\n#pragma unroll\nfor (int n = 0; n < 2; ++n)"
 
 @cache
 def source_of(name):
-    if name == "spill":
-        return SPILL
+    if name in WRITTEN:
+        return WRITTEN[name]
     text, weights = MODELS[name]
     return onnx_fpga.compile(parse_model(text, **weights), cycles=256).source
 
@@ -84,9 +98,9 @@ BREAKS = [
     (1, "unit steps", "sum", r"\+\+step", "step += 2"),
     (1, "not fully unrolled", "sum", "#pragma unroll", ""),
     (1, "not fully unrolled", "sum", "#pragma unroll", "#pragma unroll 2"),
-    (1, "not fully unrolled", "quotient", r"#pragma unroll(?=\s+for \(int bit)", ""),
+    (1, "not fully unrolled", "quotient", "return", r"for (int n = 0; n < 2; ++n) {} \g<0>"),
     (1, "not fully unrolled", "sum", LOOP, r"\g<0> } \g<0>"),
-    (1, "constant bounds", "quotient", "bit < 64", "bit < bits"),
+    (1, "constant bounds", "quotient", "return", rf"{UNROLL.replace('2', 'b')} {{}} \g<0>"),
     (1, "no pipelined loop", "sum", r"\Z", "__kernel void idle(int steps) {}"),
     (1, "recursion", "sum", r"\Z", "static int f(int n) { return n ? f(n - 1) : 0; }"),
     (1, "changes `step`", *in_loop("++step;")),
@@ -100,7 +114,7 @@ BREAKS = [
     (2, "integer `/=`", *in_loop("int q = step; q /= 3;")),
     (2, "integer `/`", *in_loop("const float f = 2.0f; const float q = (int)f / 3;")),
     (2, "integer `/`", *in_loop("const float f = 2.0f; const float q = as_uint(f) / 3;")),
-    (2, "integer `%`", "quotient", r"rest -= fits \? b : 0", "rest = rest % b"),
+    (2, "integer `%`", "quotient", r"return .*;", "return a % b;"),
     (3, "to write it, and has 2", "sum", SEND, r"\g<0> mem_fence(CLK_CHANNEL_MEM_FENCE); \g<0>"),
     (3, "to write it, and has 0", "sum", SEND, ""),
     (3, "to read it, and has 0", "spill", r"read_channel_intel\(ready\)", "0"),
@@ -110,8 +124,8 @@ BREAKS = [
     (4, "orders this call", "residual", FENCE, ""),
     (4, "orders this call", "residual", FENCE, r"if (step == 0) \g<0>"),
     (4, "orders this call", "residual", "CLK_CHANNEL_MEM_FENCE", "CLK_LOCAL_MEM_FENCE"),
-    (5, "after 15 iterations", "sum", r"partials\[15\]", "partials[14]"),
-    (5, "after 2 iterations", "sum", r"partials\[i.*;", "partials[i + 1] = partials[0];"),
+    (5, "after 15 iterations", "shift", r"partials\[15\]", "partials[14]"),
+    (5, "after 2 iterations", "shift", r"partials\[15 - i.*;", "partials[i + 1] = partials[0];"),
     (5, "after 15 iterations", "scan", r"safelen\(16\)", "safelen(15)"),
     (6, "needs a safelen", "residual", r"ivdep.*", r"\g<0>\n#pragma ivdep"),
     (6, "needs a safelen", "residual", r" safelen\(\d+\)", ""),
@@ -152,7 +166,7 @@ HARMLESS = [
 ]
 
 
-@pytest.mark.parametrize("name", [*MODELS, "spill"])
+@pytest.mark.parametrize("name", [*MODELS, *WRITTEN])
 def test_unedited_source_obeys_every_rule(name):
     assert check_source(source_of(name)) == []
 

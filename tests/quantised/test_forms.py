@@ -39,7 +39,9 @@ def on_ramp(op, *inputs, **attributes):
 
 @pytest.mark.parametrize("mode", ROUNDINGS)
 def test_quant_rounds_as_asked(mode):
-    steps = [int(decimal.Decimal(2.0 * x + 1).to_integral_value(ROUNDINGS[mode])) for x in RAMP]
+    steps = [
+        int(decimal.Decimal(2.0 * float(x) + 1).to_integral_value(ROUNDINGS[mode])) for x in RAMP
+    ]
     got = on_ramp("Quant", 0.5, 1, 4, signed=1, narrow=1, rounding_mode=mode)
     np.testing.assert_array_equal(got, (np.clip(steps, -7, 7) - 1) / 2)
 

@@ -27,6 +27,7 @@ from onnx_fpga.kernel.words import Word
 
 # A sum of this many terms or fewer is one expression.
 _WRITTEN_OUT = 8
+_TAKEN = "step", "steps", "words", "dram", "task", "fifos"
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class ValuePrinter:
     """`needs` collects the structs, functions and ROMs that the printed code uses."""
 
     def __init__(self, dialect: Dialect, prefix: str, needs: dict[str, dict[str, str]]) -> None:
-        self.dialect, self.needs, self.names = dialect, needs, Names()
+        self.dialect, self.needs, self.names = dialect, needs, Names(*_TAKEN)
         self.blocks = [Block(None)]
         self.homes: dict[Node, Scope] = {}
         self.prints_roms = True

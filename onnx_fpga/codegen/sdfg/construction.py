@@ -13,7 +13,6 @@ from onnx_fpga.codegen.text import identifier
 from onnx_fpga.hardware.blocks.dram import Region
 from onnx_fpga.hardware.blocks.feeds import word_type
 from onnx_fpga.ir.graph import Node, Port
-from onnx_fpga.kernel.effects import DramStore, Output
 from onnx_fpga.kernel.types import WordType
 from onnx_fpga.schedule.pipeline import Channel, Instance, Pipeline
 
@@ -47,6 +46,7 @@ class _Construction:
     def __init__(self, pipeline: Pipeline) -> None:
         self.sdfg = dace.SDFG("design")
         self.sdfg.add_symbol(FRAMES.name, FRAMES.dtype)
+        self.sdfg.add_constant(library.PORT_BITS, pipeline.target.board.dram_port_bits)
         self._state, self._pipeline = self.sdfg.add_state("pipeline"), pipeline
         self._regions = regions(pipeline)
         self._ports: dict[tuple[str, bool], str] = {}
@@ -109,7 +109,7 @@ class _Construction:
             self._connect(node, f"out{port}", access, channel.stream.words, writes=True)
         if not (dram := engine.dram):
             return
-        writes = any(isinstance(s, DramStore | Output) for s in engine.kernel.statements)
+        writes = engine.kernel.stores_to_dram
         if isinstance(instance.role, Port):
             name, volume = self._ports[instance.role.name, writes], instance.role.shape.size
         else:

@@ -46,13 +46,7 @@ class IntelFpgaTarget(TargetCodeGenerator):  # type: ignore[misc]
         (language,) = {tasklet.language_name for tasklet in kernels}
         for tasklet in kernels:
             self._dispatcher.dispatch_node(sdfg, cfg, state, state.block_id, tasklet, *streams[:2])
-        ports = [
-            PortArray(name, sdfg.arrays[name].dtype.bytes, int(sdfg.arrays[name].shape[1]))
-            for kind in (library.INPUT, library.OUTPUT)
-            for name in library.numbered(sdfg, kind)
-        ]
-        listing = Listing(sdfg.name, self._printed, ports)
-        self._files |= LANGUAGES[language].assemble(listing)
+        self._files |= _assembled(sdfg, language, self._printed)
 
     def generate_node(self, sdfg: Any, cfg: Any, dfg: Any, block: int, node: Any, *_: Any) -> None:
         self._printed.append(node.printed)
@@ -74,11 +68,21 @@ def _kernels(state: Any) -> list[PrintedKernel]:
     return [node for node in state.nodes() if isinstance(node, PrintedKernel)]
 
 
+def _assembled(sdfg: Any, language: str, kernels: list[Printed]) -> dict[str, str]:
+    ports = [
+        PortArray(name, sdfg.arrays[name].dtype.bytes, int(sdfg.arrays[name].shape[1]))
+        for kind in (library.INPUT, library.OUTPUT)
+        for name in library.numbered(sdfg, kind)
+    ]
+    listing = Listing(sdfg.name, kernels, ports, int(sdfg.constants[library.PORT_BITS]))
+    return LANGUAGES[language].assemble(listing)
+
+
 def generate(sdfg: Any, language: str) -> dict[str, str]:
     """The design's files in one language. This uses the SDFG up."""
     nodes = [node for node in sdfg.start_block.nodes() if isinstance(node, KernelNode)]
     if not nodes:
-        return LANGUAGES[language].assemble(Listing(sdfg.name, [], []))
+        return _assembled(sdfg, language, [])
     for node in nodes:
         node.implementation = language
     with dace.config.temporary_config():

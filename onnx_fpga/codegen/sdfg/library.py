@@ -23,6 +23,8 @@ ON_CHIP, OFF_CHIP = dace.StorageType.FPGA_Local, dace.StorageType.FPGA_Global
 FRAMES = dace.symbol("frames")
 # Arrays are named by their kind and a number.
 INPUT, OUTPUT, WEIGHTS, SPILL = "in", "out", "weights", "spill"
+# The constant that gives the width of the board's DRAM port.
+PORT_BITS = "dram_port_bits"
 # A burst may not cross this boundary in AXI, and it suits any beat.
 _ALIGNMENT = 4096
 
@@ -93,7 +95,7 @@ class KernelNode(dace.nodes.LibraryNode):  # type: ignore[misc]
             is_port, is_spill = kind_of(name) in (INPUT, OUTPUT), kind_of(name) == SPILL
             array = Array(name, is_port, is_spill, memory_bases(sdfg).get(name, 0))
         identity = sdfg.name, self.number, self.name, self.family, self.replica, self.heading
-        return Site(*identity, self.kernel, inputs, outputs, array)
+        return Site(*identity, self.kernel, inputs, outputs, array, int(sdfg.constants[PORT_BITS]))
 
 
 def numbered(sdfg: Any, *kinds: str) -> list[str]:

@@ -68,6 +68,7 @@ class OpenClTarget(Target):
     dram_latency = 200
     reserves_room = False
     has_stream_ports = False
+    has_logic_multipliers = False
 
     @property
     def room(self) -> Resources:
@@ -91,9 +92,8 @@ class OpenClTarget(Target):
     def overhead(self, kernel: Kernel) -> Resources:
         if kernel.beat is None:
             return _KERNEL
-        stores = any(isinstance(s, effects.DramStore | effects.Output) for s in kernel.statements)
         ports = ceil_div(8 * kernel.beat.bytes, self.board.dram_port_bits)
-        return _KERNEL + (_DRAM_STORE if stores else _DRAM_LOAD) * ports
+        return _KERNEL + (_DRAM_STORE if kernel.stores_to_dram else _DRAM_LOAD) * ports
 
     def node_cost(self, node: Node) -> Resources | None:
         price = _PRICES.get(type(node))

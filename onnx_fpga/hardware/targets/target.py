@@ -7,6 +7,7 @@ from typing import ClassVar
 from weakref import WeakKeyDictionary
 
 from onnx_fpga.hardware.boards import Board
+from onnx_fpga.ir.graph import Graph
 from onnx_fpga.kernel.circuits import Circuit
 from onnx_fpga.kernel.cost import Resources, total_cost
 from onnx_fpga.kernel.effects import DramStore, Output, Send, Signal
@@ -31,6 +32,8 @@ class Target(ABC):
     reserves_room: ClassVar[bool]
     # Whether the model's inputs and outputs are streams, not buffers in DRAM.
     has_stream_ports: ClassVar[bool]
+    # Whether a layer's integer products can be moved from DSPs into logic.
+    has_logic_multipliers: ClassVar[bool]
 
     def __init__(self, board: Board) -> None:
         self.board = board
@@ -67,6 +70,9 @@ class Target(ABC):
     @abstractmethod
     def settling_time(self, cycles: int) -> int:
         """The steps to leave before using again what takes this many cycles to compute."""
+
+    def require_supported(self, graph: Graph) -> None:  # noqa: B027
+        """Refuses, by name, a node that the target cannot build."""
 
     def cost(self, kernel: Kernel) -> Resources:
         return total_cost(kernel.nodes, self.node_cost) + self.overhead(kernel)

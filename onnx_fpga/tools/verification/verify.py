@@ -126,7 +126,9 @@ def _explained(
     def differs(tensor: str) -> bool | None:
         try:
             with warnings.catch_warnings(action="ignore"):
-                (seen[tensor],) = trial.compare(Runners(probe([tensor]).code), probe_runner)
+                (seen[tensor],) = trial.compare(
+                    Runners((cut := probe([tensor])).code, cut.report), probe_runner
+                )
         except Error:
             hidden.append(tensor)
             return None

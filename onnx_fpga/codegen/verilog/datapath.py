@@ -1,0 +1,307 @@
+"""Prints values as pipelined logic. Each is made in its stage, and delayed for later readers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from onnx_fpga.codegen.text import comment
+from onnx_fpga.codegen.verilog.module import (
+    Bits,
+    Literal,
+    Module,
+    Signal,
+    address_bits,
+    instance,
+    number,
+)
+from onnx_fpga.codegen.verilog.operators import expression, rewiring
+from onnx_fpga.hardware.targets.verilog.lowering import implementation
+from onnx_fpga.hardware.targets.verilog.products import signed_digits
+from onnx_fpga.hardware.targets.verilog.target import VerilogTarget
+from onnx_fpga.kernel import words
+from onnx_fpga.kernel.circuits import Call, Circuit
+from onnx_fpga.kernel.nodes import Axis, Node, Place
+from onnx_fpga.kernel.scalars import Constant, Linear, Op, Scalar
+from onnx_fpga.kernel.stages import Stages
+from onnx_fpga.kernel.state import Load, Rom
+from onnx_fpga.kernel.types import Type
+from onnx_fpga.kernel.words import Word
+
+FILES, LIBRARY = "files", "library"
+
+
+class Datapath(Module):
+    """`needs` collects other modules and memory images. `design` starts every module's name."""
+
+    def __init__(
+        self,
+        name: str,
+        design: str,
+        target: VerilogTarget,
+        stages: Stages,
+        needs: dict[str, dict[str, str]],
+    ) -> None:
+        super().__init__(name)
+        self.design, self.target, self.stages, self.needs = design, target, stages, needs
+
+    def library(self, module: str, hint: str, ports: dict[str, str], **parameters: object) -> None:
+        self.needs[LIBRARY][module] = ""
+        self.line(*instance(f"{self.design}_{module}", self.names.fresh(hint), ports, **parameters))
+
+    def bits_of(self, signal: Signal, kind: Type) -> Bits:
+        return Bits(signal, Place(), kind.bits, kind.is_signed, kind.bits)
+
+    def new(self, node: Scalar | Word, hint: str, kind: str = "wire", value: str = "") -> Bits:
+        """A signal for a node, in the stage in which that is ready."""
+        stage = moment.stage if (moment := self.stages.ready.get(node)) else None
+        signal = self.declare(kind, hint, node.type.bits * words.width(node), stage, value)
+        return self.bits_of(signal, node.type)
+
+    def at(self, node: Scalar | Word, stage: int) -> Bits | Literal:
+        """A value, or a word's first lane, as it stands in a stage."""
+        match node:
+            case Constant():
+                return _literal(node.value, node.type)
+            case words.Lane():
+                return _lane(self.at(node.word, stage), node.place)
+            case words.Run():
+                first = _lane(self.at(node.word, stage), node.start)
+                return (
+                    replace(first, stride=first.stride * node.stride)
+                    if isinstance(first, Bits)
+                    else first
+                )
+            case words.Fit() | words.Relay():
+                return self.at(node.word, stage)
+        made = self._known(node)
+        return self.delayed(made, stage) if isinstance(made, Bits) else made
+
+    def value(self, node: Scalar, stage: int, width: int | None = None) -> str:
+        return self.read(self.at(node, stage), width or node.type.bits)
+
+    def packed(self, word: Word, stage: int, bits: int | None = None) -> str:
+        """A word's lanes side by side, each `bits` wide."""
+        bits, source = bits or word.type.bits, self.at(word, stage)
+        if word.lanes == 1:
+            return self.read(source, bits)
+        if isinstance(source, Literal):
+            return f"{{{word.lanes}{{{number(source.value, bits)}}}}}"
+        if source.width == source.stride == bits:
+            return self.read(replace(source, width=bits * word.lanes))
+        signal = self.declare("wire", "lanes", bits * word.lanes, None)
+        self._assign(source, word.lanes, signal, Place(), bits)
+        return self.whole(signal)
+
+    def _assign(
+        self, source: Bits | Literal, count: int, target: Signal, first: Place, bits: int
+    ) -> None:
+        if isinstance(source, Bits) and source.width == source.stride == bits:
+            whole = replace(source, width=bits * count)
+            self.line(
+                f"assign {self.select(target, first * bits, bits * count)} = {self.read(whole)};"
+            )
+            return
+        with self.generate(Axis("lane", count)) as lane:
+            value = self.read(_lane(source, lane), bits)
+            self.line(f"assign {self.select(target, (first + lane) * bits, bits)} = {value};")
+
+    def _known(self, node: Scalar | Word) -> Bits | Literal:
+        for block in self.blocks:
+            if node in block.known:
+                return block.known[node]
+        # It stands in the loop of its innermost axis, so it is not copied along the others.
+        axes = [block.axis for block in self.blocks]
+        depth = max(map(axes.index, node.axes), default=0)
+        inner, self.blocks = self.blocks[depth + 1 :], self.blocks[: depth + 1]
+        made = self.blocks[depth].known[node] = self.make(node)
+        self.blocks += inner
+        return made
+
+    def make(self, node: Scalar | Word) -> Bits | Literal:
+        start = self.stages.start.get(node, 0)
+        if built := implementation(node):
+            circuit, args = built
+            hint = circuit.name.split("_")[circuit.name.startswith("float_")]
+            return self.call(circuit, args, start, self.new(node, f"{hint}_result"), node)
+        match node:
+            case Op():
+                return self._operation(node, start)
+            case Linear():
+                return self.new(node, "index", value=self._linear(node, start))
+            case words.Lanes():
+                result = self.new(node, node.name)
+                self._fill(node, node.along, result.signal, Place(), node.lanes)
+                return result
+            case words.Join():
+                result, first = self.new(node, node.name), Place()
+                for piece in node.pieces:
+                    count = words.width(piece)
+                    self._assign(self.at(piece, start), count, result.signal, first, node.type.bits)
+                    first += count
+                return result
+            case words.Slot():
+                return self.pick(
+                    node, self.packed(node.word, start), node.word.lanes, node.number, start
+                )
+            case Load(memory=Rom() as rom):
+                return self._rom(node, rom, start)
+        raise TypeError(f"{node} is used before the statement that makes it")
+
+    def _fill(
+        self, word: words.Lanes, axes: Sequence[Axis], target: Signal, first: Place, count: int
+    ) -> None:
+        if not axes:
+            body = self.at(word.body, self.stages.start.get(word, 0))
+            self._assign(body, count, target, first, word.type.bits)
+            return
+        with self.generate(axes[0]) as place:
+            count //= axes[0].count
+            self._fill(word, axes[1:], target, first + place * count, count)
+
+    def pick(self, node: Word, options: str, lanes: int, slot: Scalar, stage: int) -> Bits:
+        ways = lanes // node.lanes
+        choice, result = self.value(slot, stage, address_bits(ways)), self.new(node, "picked")
+        ports = {"options": options, "choice": choice, "picked": result.signal.name}
+        self.library(
+            "pick",
+            "pick",
+            ports,
+            WIDTH=node.word_type.bits,
+            WAYS=ways,
+            CHOICE_BITS=address_bits(ways),
+        )
+        return result
+
+    def _operation(self, op: Op, start: int) -> Bits | Literal:
+        is_register = op.operator in ("register", "products")
+        if not is_register and (same := rewiring(op, [self._source(arg) for arg in op.args])):
+            return same
+        text = expression(self, op, [self.at(arg, start) for arg in op.args])
+        if not is_register:
+            return self.new(op, op.name, value=text)
+        result = self.new(op, "product" if op.operator == "products" else "r", "reg")
+        self.line(f"always @(posedge {self.clock}) {result.signal.name} <= {text};")
+        return result
+
+    def _source(self, node: Scalar) -> Bits | Literal:
+        """A value in the stage in which it is made."""
+        if isinstance(node, words.Lane):
+            word: Word = node.word
+            while isinstance(word, words.Run | words.Fit | words.Relay):
+                word = word.word
+            made = self._known(word)
+        else:
+            made = self.at(node, 0) if isinstance(node, Constant) else self._known(node)
+        return self.at(node, made.signal.stage or 0) if isinstance(made, Bits) else made
+
+    def _linear(self, address: Linear, start: int) -> str:
+        """Shifts and adds, since a product would take a DSP."""
+        width, terms = address.type.bits, []
+        for term, factor in zip(address.terms, address.factors):
+            for sign, place in signed_digits(factor):
+                value = self.value(term, start, width)
+                terms.append(
+                    f"{'+' if sign > 0 else '-'} {f'({value} << {place})' if place else value}"
+                )
+        if address.place.terms:
+            name = self.names.fresh("OFFSET")
+            self.line(f"localparam integer {name} = {self.sum(address.place)};")
+            terms.append(f"+ {name}[{width - 1}:0]")
+        elif offset := address.place.offset:
+            terms.append(f"{'+' if offset > 0 else '-'} {number(abs(offset), width)}")
+        return " ".join(terms).removeprefix("+ ")
+
+    def _rom(self, load: Load, rom: Rom, start: int) -> Bits:
+        if load.is_wired:
+            row = _rows(rom)[load.address.type.low]
+            return self.new(load, rom.name, value=f"{rom.word.bits}'h{row}")
+        address, result = (
+            self.value(load.address, start, address_bits(rom.depth)),
+            self.new(load, rom.name),
+        )
+        file = f"{self.name}_{result.signal.name}.mem"
+        self.needs[FILES][file] = "\n".join(_rows(rom)) + "\n"
+        ports = {"clk": self.clock, "address": address, "data": result.signal.name}
+        self.library(
+            "rom",
+            f"{rom.name}_rom",
+            ports,
+            WIDTH=rom.word.bits,
+            DEPTH=rom.depth,
+            ADDRESS_BITS=address_bits(rom.depth),
+            FILE=f'"{file}"',
+        )
+        return result
+
+    def call(
+        self, circuit: Circuit, args: Sequence[Scalar | Word], start: int, result: Bits, node: Node
+    ) -> Bits:
+        texts = [
+            self.packed(arg, start, p.type.bits)
+            if isinstance(arg, Word)
+            else self.value(arg, start, p.type.bits)
+            for p, arg in zip(circuit.parameters, args)
+        ]
+        assert isinstance(node, Scalar)
+        self.connect(circuit, texts, result.signal.name, node.type.bits)
+        return result
+
+    def connect(self, circuit: Circuit, args: Sequence[str], result: str, width: int) -> None:
+        """An instance of a circuit, whose module is printed if it has not been yet."""
+        assert width == circuit.result.type.bits, (circuit, width, circuit.result.type)
+        own = f"{self.name}_{self.names.fresh('formula')}" if circuit.is_formula else None
+        name = own or f"{self.design}_{circuit.name}"
+        if f"{name}.v" not in self.needs[FILES]:
+            stages = self.target.circuit_stages(circuit)
+            inner = Datapath(name, self.design, self.target, stages, self.needs)
+            self.needs[FILES][f"{name}.v"] = inner._circuit(circuit)
+        ports = {
+            "clk": self.clock,
+            **{p.name: arg for p, arg in zip(circuit.parameters, args)},
+            "result": result,
+        }
+        hint = "formula" if own else circuit.name.split("_")[circuit.name.startswith("float_")]
+        self.line(*instance(name, self.names.fresh(f"{hint}_unit"), ports))
+
+    def _circuit(self, circuit: Circuit) -> str:
+        for parameter in circuit.parameters:
+            signal = self.input(parameter.name, parameter.type.bits * words.width(parameter), 0)
+            self.blocks[0].known[parameter] = self.bits_of(signal, parameter.type)
+        result, cycles = (
+            self.output("result", circuit.result.type.bits),
+            self.stages.timing(circuit).cycles,
+        )
+        self.make_in_order(circuit.nodes)
+        self.line(f"assign {result} = {self.value(circuit.result, cycles)};")
+        return self.text([comment(f"Takes new arguments in every cycle. Latency: {cycles}.")])
+
+    def make_in_order(self, nodes: Sequence[Node]) -> None:
+        """Operands first, so that a long chain needs no deep recursion."""
+        for node in nodes:
+            if isinstance(node, Op | Call) and not node.axes:
+                self._known(node)
+
+
+def _lane(first: Bits | Literal, place: Place) -> Bits | Literal:
+    return (
+        replace(first, start=first.start + place * first.stride)
+        if isinstance(first, Bits)
+        else first
+    )
+
+
+def _literal(value: float, kind: Type) -> Literal:
+    return Literal(int(np.float32(value).view(np.uint32)) if kind.is_float else int(value))
+
+
+def _rows(rom: Rom) -> list[str]:
+    """Each word in hexadecimal, with lane 0 lowest."""
+    content, bits = np.ascontiguousarray(rom.content), rom.word.element.bits
+    digits = np.unpackbits(content[:, :, None].view(np.uint8), axis=2, bitorder="little")[
+        :, :, :bits
+    ]
+    rows = np.packbits(digits.reshape(rom.depth, -1), axis=1, bitorder="little")[:, ::-1]
+    return [row.tobytes().hex()[-((rom.word.bits + 3) // 4) :] for row in rows]

@@ -1,0 +1,226 @@
+"""Prints a kernel as a module.
+
+A step starts once its inputs have a word and its outputs have room, which it reserves. After that
+nothing waits, so the datapath has no enable, and a step that cannot start is a bubble.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from onnx_fpga.codegen.language import Site
+from onnx_fpga.codegen.text import comment, indented
+from onnx_fpga.codegen.verilog.dram import DramWait
+from onnx_fpga.codegen.verilog.handshake import print_handshake
+from onnx_fpga.codegen.verilog.module import Bits, Literal, Signal, address_bits
+from onnx_fpga.hardware.targets.verilog.lowering import total_step
+from onnx_fpga.hardware.targets.verilog.target import VerilogTarget, keeps_totals_in_ram
+from onnx_fpga.kernel import effects
+from onnx_fpga.kernel.control import Part, Scope
+from onnx_fpga.kernel.nodes import Axis, Place
+from onnx_fpga.kernel.scalars import ZERO, Scalar
+from onnx_fpga.kernel.stages import ISSUE
+from onnx_fpga.kernel.state import Accumulate, Hold, Load, Ram, Statement, Store
+from onnx_fpga.kernel.words import Word
+
+
+def port_bits(word: Word) -> int:
+    """A lane on a port of the model has all the bytes of its dtype."""
+    return 8 * word.type.dtype.itemsize
+
+
+class KernelModule(DramWait):
+    """Its channels are `in0`, `out0` and so on. The model's own port, if it has one, is `port`."""
+
+    def __init__(self, site: Site, target: VerilogTarget) -> None:
+        name, stages = f"{site.design}_{site.name}", target.stages(site.kernel)
+        super().__init__(name, site.design, target, stages, defaultdict(dict))
+        self._site, self._kernel = site, site.kernel
+        self._ready: dict[Part, list[str]] = defaultdict(list)
+        self._writes: dict[Ram, dict[str, str]] = {}
+
+    def print(self) -> str:
+        self.start_control(self._kernel)
+        self.declare_parts()
+        # A RAM's copies are made by its loads, which may come before the store.
+        for store in self._kernel.find(Store):
+            ram = store.memory
+            widths = {
+                "write": 1,
+                "write_address": address_bits(ram.depth),
+                "write_data": ram.word.bits,
+            }
+            signals = {
+                port: self.declare("wire", f"{ram.name}_{port}", n, None)
+                for port, n in widths.items()
+            }
+            self._writes[ram] = {port: self.whole(signal) for port, signal in signals.items()}
+        for statement in self._kernel.statements:
+            self._statement(statement)
+        self.finish_dram(self._site, self._ready)
+        print_handshake(self, self._kernel, self._ready)
+        return self.text([*map(comment, self._site.heading)])
+
+    def _statement(self, statement: Statement) -> None:
+        start, known = self.stages.start[statement], self.blocks[0].known
+        match statement:
+            case effects.Receive():
+                known[statement] = self.bits_of(
+                    self._take(f"in{statement.port}", statement, statement.word_type.bits),
+                    statement.type,
+                )
+            case effects.Await():
+                self._take(
+                    f"in{statement.port}", statement, self._kernel.inputs[statement.port].bits
+                )
+            case effects.Input():
+                signal = self._take("port", statement, 8 * statement.word_type.bytes)
+                known[statement] = Bits(
+                    signal,
+                    Place(),
+                    statement.type.bits,
+                    statement.type.is_signed,
+                    port_bits(statement),
+                )
+            case effects.Send():
+                self._give(
+                    f"out{statement.port}",
+                    statement,
+                    statement.value.word_type.bits,
+                    self.packed(statement.value, start),
+                )
+            case effects.Signal():
+                self._give(f"out{statement.port}", statement, 1, "1'b1")
+            case effects.Output():
+                bits = port_bits(statement.value)
+                self._give(
+                    "port",
+                    statement,
+                    bits * statement.value.lanes,
+                    self.packed(statement.value, start, bits),
+                )
+            case effects.DramLoad() | effects.DramStore():
+                self.start_dram(statement)
+            case Store():
+                address = self.value(statement.address, start, address_bits(statement.memory.depth))
+                values = (
+                    self.runs(statement.scope, start),
+                    address,
+                    self.packed(statement.value, start),
+                )
+                self.line(
+                    *(
+                        f"assign {a} = {b};"
+                        for a, b in zip(self._writes[statement.memory].values(), values)
+                    )
+                )
+            case Accumulate():
+                known[statement] = self._accumulate(statement, start)
+
+    def _wait_for(self, scope: Scope, flag: Signal) -> None:
+        needed = self.needs_to(scope)
+        self._ready[scope.part].append(
+            f"(!{needed} || {self.whole(flag)})" if needed else self.whole(flag)
+        )
+
+    def _take(self, channel: str, statement: Statement, width: int) -> Signal:
+        self._wait_for(statement.scope, self.input(f"{channel}_ready"))
+        self.line(f"assign {self.output(f'{channel}_pop')} = {self.runs(statement.scope, ISSUE)};")
+        return self.input(f"{channel}_data", width, ISSUE + 1)
+
+    def _give(self, channel: str, statement: Statement, width: int, word: str) -> None:
+        scope = statement.scope
+        self._wait_for(scope, self.input(f"{channel}_room"))
+        reserves, pushes = self.runs(scope, ISSUE), self.runs(scope, self.stages.start[statement])
+        self.line(
+            f"assign {self.output(f'{channel}_reserve')} = {reserves};",
+            f"assign {self.output(f'{channel}_push')} = {pushes};",
+            f"assign {self.output(f'{channel}_data', width)} = {word};",
+        )
+
+    def make(self, node: Scalar | Word) -> Bits | Literal:
+        if isinstance(node, Hold):
+            return self._hold(node, self.stages.start[node])
+        if isinstance(node, Load) and isinstance(node.memory, Ram):
+            return self._load(node, node.memory, self.stages.start[node])
+        return super().make(node)
+
+    def _ram(
+        self, hint: str, writes: dict[str, str], address: str, width: int, depth: int, stage: int
+    ) -> Signal:
+        """The word at an address, which is given in `stage`."""
+        data = self.declare("wire", hint, width, stage + 1)
+        ports = {
+            "clk": self.clock,
+            **writes,
+            "read": "1'b1",
+            "read_address": address,
+            "read_data": data.name,
+        }
+        self.library(
+            "ram", f"{hint}_ram", ports, WIDTH=width, DEPTH=depth, ADDRESS_BITS=address_bits(depth)
+        )
+        return data
+
+    def _load(self, load: Load, ram: Ram, start: int) -> Bits:
+        address = self.value(load.address, start, address_bits(ram.depth))
+        data = self._ram(ram.name, self._writes[ram], address, ram.word.bits, ram.depth, start)
+        if load.slot is ZERO:
+            return self.bits_of(data, load.type)
+        options = self.read(self.delayed(Bits(data, Place(), data.width), start + 2))
+        return self.pick(load, options, ram.word.lanes, load.slot, start + 2)
+
+    def _hold(self, hold: Hold, start: int) -> Bits:
+        bits, cases = hold.type.bits, []
+        puts = [
+            (put, self.runs(put.scope, start), self.packed(put.value, start, bits))
+            for put in hold.puts
+        ]
+        result = self.new(hold, hold.name, "reg")
+        name, total = result.signal.name, result.signal.width
+        for put, runs, value in puts:
+            if (width := put.value.lanes * bits) == total:
+                cases.append(f"if ({runs}) {name} <= {value};")
+            elif put.slot is None:
+                kept = self.read(Bits(result.signal, Place(width), total - width))
+                cases.append(f"if ({runs}) {name} <= {{{value}, {kept}}};")
+            else:
+                slot, index = self.value(put.slot, start), self.names.fresh("n")
+                self.line(f"integer {index};")
+                test = f"{runs} && {slot} == {index}[{put.slot.type.bits - 1}:0]"
+                loop = f"for ({index} = 0; {index} < {total // width}; {index} = {index} + 1)"
+                cases += [loop, f"    if ({test}) {name}[{index} * {width} +: {width}] <= {value};"]
+        self.line(f"always @(posedge {self.clock}) begin", *indented(cases), "end")
+        return result
+
+    def _accumulate(self, node: Accumulate, start: int) -> Bits:
+        step, bits, done = total_step(node), node.type.bits, self.stages.ready[node].stage
+        width, restart = bits * node.lanes, self.value(node.restart, start)
+        if in_ram := keeps_totals_in_ram(node):
+            totals = self.declare("reg", "total", width, done)
+            slot_bits = address_bits(node.slots)
+            writes = {
+                "write": self.runs(node.scope, done),
+                "write_address": self.value(node.slot, done, slot_bits),
+                "write_data": self.whole(totals),
+            }
+            address = self.value(node.slot, start - 2, slot_bits)
+            stored = self._ram("totals", writes, address, width, node.slots, start - 2)
+            oldest = self.delayed(self.bits_of(stored, node.type), start)
+        else:
+            totals = self.declare("reg", "totals", width * node.slots, done)
+            oldest = Bits(totals, Place(width * (node.slots - 1)), bits)
+        self.at(node.terms, start)  # It stands before the loop.
+        updated = self.declare("wire", "updated", width, None)
+        with self.generate(Axis("lane", node.lanes)) as lane:
+            term = self.value(node.terms[lane], start)
+            earlier = self.read(Bits(oldest.signal, oldest.start + lane * bits, bits))
+            self.connect(
+                step, [term, earlier, restart], self.select(updated, lane * bits, bits), bits
+            )
+        value = self.whole(updated)
+        if totals.width > width:
+            value = f"{{{self.read(Bits(totals, Place(), totals.width - width))}, {value}}}"
+        enable = "" if in_ram else f"if ({self.runs(node.scope, done - 1)}) "
+        self.line(f"always @(posedge {self.clock}) {enable}{totals.name} <= {value};")
+        return self.bits_of(totals, node.type)

@@ -1,0 +1,123 @@
+// Holds a kernel's steps while their beats are loaded from DRAM, or stored to it. Steps leave in
+// order. Beats at consecutive addresses are gathered into bursts.
+module DESIGN_dram_queue #(
+    parameter STEP_BITS = 1,
+    parameter BEAT_BITS = 256,
+    parameter PORT_BITS = 256,
+    parameter DEPTH = 4,
+    parameter BITS = 2,
+    // A beat is 2**SHIFT bytes, and 2**PIECE_SHIFT words of the port.
+    parameter SHIFT = 5,
+    parameter PIECE_SHIFT = 0,
+    parameter [31:0] BASE = 0,
+    parameter STORES = 0
+) (
+    input wire clk,
+    input wire rst,
+    output wire room,
+    input wire reserve,
+    input wire push,
+    input wire has_beat,
+    input wire [31:0] beat_address,
+    input wire [BEAT_BITS-1:0] beat_in,
+    input wire [STEP_BITS-1:0] step_in,
+    output reg resumes,
+    output wire [BEAT_BITS-1:0] beat_out,
+    output reg [STEP_BITS-1:0] step_out,
+    // To the host. `moves` marks each word of a burst that is stored, or that arrives.
+    output wire request,
+    output wire [31:0] address,
+    output wire [10:0] length,
+    input wire granted,
+    input wire moves,
+    output wire [PORT_BITS-1:0] store,
+    input wire [PORT_BITS-1:0] load
+);
+    localparam PIECES = 1 << PIECE_SHIFT;
+    localparam [4:0] LONGEST = PIECE_SHIFT < 4 ? 16 >> PIECE_SHIFT : 1;
+    localparam [PIECE_SHIFT:0] LAST_PIECE = PIECES - 1, ONE = 1;
+    // Only the steps take reservations. With the oldest, which has left its FIFO, they are DEPTH.
+    wire [2:0] unused_room;
+
+    wire steps_ready, beats_ready, waits_for_beat;
+    wire [STEP_BITS-1:0] oldest;
+    reg has_oldest;
+    wire leaves = has_oldest && (!waits_for_beat || beats_ready);
+    wire takes_step = steps_ready && (!has_oldest || leaves);
+    DESIGN_fifo #(.WIDTH(STEP_BITS + 1), .DEPTH(DEPTH - 1), .BITS(BITS)) steps (
+        .clk(clk), .rst(rst), .room(room), .reserve(reserve), .push(push), .in({has_beat, step_in}),
+        .ready(steps_ready), .pop(takes_step), .out({waits_for_beat, oldest})
+    );
+    always @(posedge clk) begin
+        has_oldest <= !rst && (takes_step || has_oldest && !leaves);
+        resumes <= !rst && leaves;
+        step_out <= oldest;
+    end
+
+    // The burst that is being gathered ends at a jump, at its longest, or after a pause.
+    reg [31:0] first, next;
+    reg [4:0] beats;
+    reg [2:0] idle;
+    wire continues = has_beat && beats != 5'd0 && beats != LONGEST && beat_address == next;
+    wire closes = beats != 5'd0 && !continues && (has_beat || beats == LONGEST || &idle);
+    always @(posedge clk) begin
+        if (has_beat && !continues) first <= beat_address;
+        if (has_beat) next <= beat_address + 32'd1;
+        idle <= has_beat || rst ? 3'd0 : idle + 3'd1;
+        if (rst) beats <= 5'd0;
+        else if (has_beat) beats <= continues ? beats + 5'd1 : 5'd1;
+        else if (closes) beats <= 5'd0;
+    end
+
+    wire bursts_ready, can_start;
+    wire [31:0] burst_first = BASE + (first << SHIFT);
+    wire [10:0] burst_length = {6'd0, beats} << PIECE_SHIFT;
+    reg has_burst;
+    wire takes_burst = bursts_ready && (!has_burst || granted);
+    assign request = has_burst && can_start;
+    DESIGN_fifo #(.WIDTH(43), .DEPTH(DEPTH), .BITS(BITS)) bursts (
+        .clk(clk), .rst(rst), .room(unused_room[0]), .reserve(closes), .push(closes),
+        .in({burst_length, burst_first}), .ready(bursts_ready), .pop(takes_burst), .out({length, address})
+    );
+    always @(posedge clk) has_burst <= !rst && (takes_burst || has_burst && !granted);
+
+    reg [PIECE_SHIFT:0] piece;
+    wire ends_beat = moves && piece == LAST_PIECE;
+    always @(posedge clk) if (rst || moves) piece <= rst || ends_beat ? {PIECE_SHIFT+1{1'b0}} : piece + ONE;
+
+    generate if (STORES) begin : storing
+        wire data_ready, unused_out;
+        wire [BEAT_BITS-1:0] beat;
+        reg has_data;
+        wire takes_data = data_ready && (!has_data || ends_beat);
+        DESIGN_fifo #(.WIDTH(BEAT_BITS), .DEPTH(DEPTH), .BITS(BITS)) data (
+            .clk(clk), .rst(rst), .room(unused_room[1]), .reserve(has_beat), .push(has_beat), .in(beat_in),
+            .ready(data_ready), .pop(takes_data), .out(beat)
+        );
+        always @(posedge clk) has_data <= !rst && (takes_data || has_data && !ends_beat);
+        DESIGN_fifo #(.WIDTH(1), .DEPTH(DEPTH), .BITS(BITS)) stored (
+            .clk(clk), .rst(rst), .room(unused_room[2]), .reserve(ends_beat), .push(ends_beat), .in(1'b0),
+            .ready(beats_ready), .pop(leaves && waits_for_beat), .out(unused_out)
+        );
+        assign can_start = has_data;
+        assign store = beat[piece*PORT_BITS +: PORT_BITS];
+        assign beat_out = {BEAT_BITS{1'b0}};
+        wire unused = &{1'b0, load};
+    end else begin : loading
+        wire [BEAT_BITS-1:0] beat;
+        if (PIECES > 1) begin : gathering
+            reg [BEAT_BITS-PORT_BITS-1:0] earlier;
+            assign beat = {load, earlier};
+            always @(posedge clk) if (moves) earlier <= beat[BEAT_BITS-1:PORT_BITS];
+        end else begin : whole
+            assign beat = load;
+        end
+        DESIGN_fifo #(.WIDTH(BEAT_BITS), .DEPTH(DEPTH), .BITS(BITS)) data (
+            .clk(clk), .rst(rst), .room(unused_room[1]), .reserve(ends_beat), .push(ends_beat), .in(beat),
+            .ready(beats_ready), .pop(leaves && waits_for_beat), .out(beat_out)
+        );
+        assign can_start = 1'b1;
+        assign store = {PORT_BITS{1'b0}};
+        assign unused_room[2] = &{1'b0, beat_in};
+    end endgenerate
+endmodule

@@ -1,0 +1,93 @@
+"""The Verilog for each operator. Every operand is given the width that its operator works at."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from onnx_fpga.codegen.verilog.module import Bits, Literal, Module, number
+from onnx_fpga.hardware.targets.verilog.products import signed_bits
+from onnx_fpga.hardware.targets.verilog.target import is_sign_test
+from onnx_fpga.kernel.nodes import Place
+from onnx_fpga.kernel.scalars import Op
+from onnx_fpga.kernel.types import Type
+
+_INFIX = {"add": "+", "sub": "-", "and": "&", "or": "|", "xor": "^"}
+_COMPARISONS = {"eq": "==", "lt": "<", "le": "<=", "min": "<", "max": ">"}
+
+
+def rewiring(op: Op, args: Sequence[Bits | Literal]) -> Bits | None:
+    """The result of an operator that only picks some of its argument's wires."""
+    x, last, kind = args[0], args[-1], op.type
+    if not isinstance(x, Bits):
+        return None
+    if op.operator == "shr" and isinstance(last, Literal) and (x.is_signed or last.value < x.width):
+        dropped = min(last.value, x.width - 1)
+        return replace(x, start=x.start + dropped, width=x.width - dropped, stride=0)
+    is_mask = (
+        op.operator == "and" and isinstance(last, Literal) and last.value + 1 == 1 << kind.bits
+    )
+    if is_mask or op.operator in ("cast", "bitcast"):
+        if kind.bits <= x.width:
+            return Bits(x.signal, x.start, kind.bits, kind.is_signed)
+        return x if (kind.is_signed or not x.is_signed) and not op.args[0].type.is_float else None
+    if op.operator == "lt" and is_sign_test(op) and x.is_signed:
+        return Bits(x.signal, x.start + (x.width - 1), 1)
+    return None
+
+
+def expression(module: Module, op: Op, args: Sequence[Bits | Literal]) -> str:
+    operator, width, types = op.operator, op.type.bits, [arg.type for arg in op.args]
+
+    def sized(position: int, bits: int = width) -> str:
+        return module.read(args[position], bits)
+
+    def sign(position: int) -> str:
+        x = args[position]
+        if isinstance(x, Literal) or not (x.is_signed or types[position].is_float):
+            return number(isinstance(x, Literal) and x.value < 0, 1)
+        return module.read(Bits(x.signal, x.start + (x.width - 1), 1))
+
+    if op.type.is_float and operator in ("neg", "abs"):
+        flipped = f"~{sign(0)}" if operator == "neg" else "1'b0"
+        return f"{{{flipped}, {sized(0, width - 1)}}}"
+    if operator in _INFIX:
+        return f"{sized(0)} {_INFIX[operator]} {sized(1)}"
+    if operator == "le" and is_sign_test(op):
+        return f"~{sign(1)}"
+    if operator in _COMPARISONS:
+        both = Type.union(types)
+        sides = [sized(n, both.bits) for n in (0, 1)]
+        sides = (
+            [f"$signed({side})" for side in sides] if both.is_signed and operator != "eq" else sides
+        )
+        test = f" {_COMPARISONS[operator]} ".join(sides)
+        return f"{test} ? {sized(0)} : {sized(1)}" if operator in ("min", "max") else test
+    match operator:
+        case "cast" | "bitcast" | "register":
+            return sized(0)
+        case "neg":
+            return f"-{sized(0)}"
+        case "not":
+            return f"~{sized(0)}"
+        case "abs":
+            return f"{sign(0)} ? -{sized(0)} : {sized(0)}"
+        case "select":
+            return f"{sized(0, 1)} ? {sized(1)} : {sized(2)}"
+        case "products":
+            factors = [f"$signed({sized(n, signed_bits(kind))})" for n, kind in enumerate(types)]
+            return " + ".join(f"{a} * {b}" for a, b in zip(factors[::2], factors[1::2]))
+        case "shl" if isinstance(args[1], Literal) and args[1].value < width:
+            return f"{{{sized(0, width - args[1].value)}, {number(0, args[1].value)}}}"
+        case "shl":
+            return f"{sized(0)} << {sized(1, types[1].bits)}"
+    assert operator == "shr", operator
+    bits, amount = max(types[0].bits, width), sized(1, types[1].bits)
+    text = (
+        f"$signed({sized(0, bits)}) >>> {amount}"
+        if types[0].is_signed
+        else f"{sized(0, bits)} >> {amount}"
+    )
+    if bits == width:
+        return text
+    return module.read(
+        Bits(module.declare("wire", "shifted", bits, None, text), Place(), bits), width
+    )

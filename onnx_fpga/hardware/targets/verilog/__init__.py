@@ -1,0 +1,1 @@
+"""Verilog, with soft floating point, as Yosys builds it for a Cyclone V."""

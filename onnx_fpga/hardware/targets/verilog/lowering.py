@@ -1,0 +1,67 @@
+"""Which nodes are built as a circuit, and not as one line of Verilog."""
+
+from onnx_fpga.hardware.targets.verilog import products
+from onnx_fpga.kernel.circuits import Call, Circuit, Parameter
+from onnx_fpga.kernel.functions import soft_float
+from onnx_fpga.kernel.nodes import Node
+from onnx_fpga.kernel.scalars import Op, Scalar
+from onnx_fpga.kernel.state import Accumulate
+from onnx_fpga.kernel.types import Type, WordType
+from onnx_fpga.kernel.words import Dot, Tree, Word
+
+
+def implementation(node: Node) -> tuple[Circuit, tuple[Scalar | Word, ...]] | None:
+    """The circuit, and its arguments."""
+    match node:
+        case Call():
+            return node.circuit, node.args
+        case Dot():
+            factors, addend = (_width(node.left.type), _width(node.right.type)), node.addend
+            shape = (
+                node.left.lanes,
+                addend and _width(addend.type),
+                _width(node.type),
+                node.in_logic,
+            )
+            extra = [addend] if addend else []
+            return products.dot_product(*factors, *shape), (node.left, node.right, *extra)
+        case Tree():
+            terms = WordType(_width(node.word.type), node.word.lanes)
+            return products.tree(node.combiner, terms, _width(node.type)), (node.word,)
+        case Op():
+            circuit = _operator(node)
+            return (circuit, node.args) if circuit else None
+    return None
+
+
+def total_step(total: Accumulate) -> Circuit:
+    neutral = total.neutral.value if total.combiner in ("add", "mul") or total.type.is_float else 0
+    return products.total_step(
+        total.combiner, _width(total.terms.type), _width(total.type), neutral
+    )
+
+
+def _operator(op: Op) -> Circuit | None:
+    types = [arg.type for arg in op.args]
+    if op.operator == "cast" and types[0].is_float:
+        return soft_float.float_to(op.type)
+    if op.operator == "mul" and not op.type.is_float:
+        left, right = (kind if kind.low == kind.high else _width(kind) for kind in types)
+        return products.multiplier(left, right, _width(op.type))
+    if op.operator == "cast" and op.type.is_float:
+        function = soft_float.float_from
+    elif types[-1].is_float and op.operator in soft_float.OPERATORS:
+        function = soft_float.OPERATORS[op.operator]
+    else:
+        return None
+    call = function(*(Parameter(kind, "") for kind in types))
+    assert isinstance(call, Call)
+    return call.circuit
+
+
+def _width(kind: Type) -> Type:
+    """Only its bits and sign matter here, so that more nodes share a circuit."""
+    if kind.is_float or kind.bits == 64:
+        return kind
+    signed = kind.is_signed
+    return Type.holding(-(1 << kind.bits - 1) * signed, (1 << kind.bits - signed) - 1)

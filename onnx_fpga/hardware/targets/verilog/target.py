@@ -1,0 +1,246 @@
+"""Costs and delays for Verilog.
+
+Costs are fitted to what Yosys builds for a Cyclone V. Delays are shares of a 10 ns cycle, fitted to
+what nextpnr routes on an ECP5, which stands in for a chip that no open router knows.
+"""
+
+from __future__ import annotations
+
+from onnx_fpga.errors import UnsupportedError
+from onnx_fpga.hardware.targets.target import Target
+from onnx_fpga.hardware.targets.verilog.lowering import implementation, total_step
+from onnx_fpga.hardware.targets.verilog.memories import memory_cost, multiplexer
+from onnx_fpga.hardware.targets.verilog.products import signed_digits
+from onnx_fpga.ir.graph import Graph
+from onnx_fpga.ir.types import FLOAT64
+from onnx_fpga.kernel import control, effects, state, words
+from onnx_fpga.kernel.cost import Resources
+from onnx_fpga.kernel.functions.elementary import LIBRARY
+from onnx_fpga.kernel.kernel import Kernel
+from onnx_fpga.kernel.nodes import Node
+from onnx_fpga.kernel.scalars import ZERO, Constant, Linear, Op
+from onnx_fpga.kernel.stages import ISSUE, Timing
+from onnx_fpga.kernel.types import WordType
+
+# The steps of a kernel that can wait for DRAM at once.
+DRAM_QUEUE = 256
+# Totals that come back sooner than this stay in registers. A RAM is read two stages ahead.
+_RAM_LOOP = 4
+# Real fits on a Cyclone V took about 0.7 ALM for an ALUT, and routed up to 90% full.
+_ALUTS_PER_ALM = 0.9 / 0.7
+_LOOKUP, _RAM_OUTPUT = 0.14, 0.6
+
+
+def keeps_totals_in_ram(total: state.Accumulate) -> bool:
+    return total.slots > 1 and total.distance >= _RAM_LOOP
+
+
+def is_wiring(op: Op) -> bool:
+    """Whether an operator only renames, drops or inverts bits."""
+    operator, last = op.operator, op.args[-1]
+    if operator in ("cast", "bitcast", "not") or (op.type.is_float and operator in ("neg", "abs")):
+        return True
+    if operator in ("shl", "shr"):
+        return isinstance(last, Constant)
+    if operator in ("and", "or", "xor"):
+        return any(isinstance(arg, Constant) for arg in op.args) or _are_apart(op)
+    return operator in ("lt", "le") and is_sign_test(op)
+
+
+def is_sign_test(op: Op) -> bool:
+    zero = op.args[op.operator == "lt"]
+    return op.operator in ("lt", "le") and isinstance(zero, Constant) and zero.value == 0
+
+
+def _are_apart(op: Op) -> bool:
+    """Whether one argument is shifted clear of the other's bits."""
+    for x, other in (op.args, op.args[::-1]):
+        while isinstance(x, Op) and x.operator == "cast":
+            x = x.args[0]
+        if isinstance(x, Op) and x.operator == "shl" and not other.type.is_signed:
+            return x.args[1].type.low >= other.type.bits
+    return False
+
+
+def _carry_chain(bits: int) -> float:
+    return 0.22 + bits * 0.0075
+
+
+def _adders(address: Linear) -> int:
+    terms = sum(len(signed_digits(factor)) for factor in address.factors)
+    return terms - (address.place.span == (0, 0))
+
+
+class VerilogTarget(Target):
+    name = "verilog"
+    library = LIBRARY
+    logic_range = 0.82, 1.2
+    default_dsps = 128
+    max_replicas = 1
+    dram_latency = 120
+    reserves_room = True
+    has_stream_ports = True
+    has_logic_multipliers = True
+
+    @property
+    def room(self) -> Resources:
+        """No shell takes a share."""
+        return Resources(
+            self.board.dsps, self.board.ram_blocks, int(self.board.alms * _ALUTS_PER_ALM)
+        )
+
+    @property
+    def dram_bytes_per_cycle(self) -> float:
+        """One port, which loses some cycles to waits and between bursts."""
+        return 0.7 * min(self.board.dram_bytes_per_cycle, self.board.dram_port_bits / 8)
+
+    @property
+    def has_hard_float(self) -> bool:
+        return False
+
+    def require_supported(self, graph: Graph) -> None:
+        for node in graph.nodes:
+            held = (getattr(node.op, name, None) for name in ("formula", "epilogue"))
+            formulas = [*filter(None, held), *getattr(node.op, "updates", ())]
+            steps = (step for formula in formulas for step in formula.steps)
+            if any(x.dtype == FLOAT64 for x in (*node.inputs, node.output, *steps)):
+                raise UnsupportedError(
+                    f"{node.origin} needs float64, which Verilog lacks; export it as float32, or "
+                    'use target="opencl"'
+                )
+
+    def settling_time(self, cycles: int) -> int:
+        return cycles + _RAM_LOOP
+
+    def channel_cost(self, word: WordType, depth: int) -> Resources:
+        return self._memory(word.bits, depth) + Resources(aluts=8 + 7 * depth.bit_length())
+
+    def overhead(self, kernel: Kernel) -> Resources:
+        links = len(kernel.find(control.Part)) - 1
+        logic = 4 + links * (14 + 3.5 * kernel.period.bit_length() + 2 * kernel.tail.bit_length())
+        return Resources(aluts=logic + 2 * len(kernel.statements))
+
+    def _memory(self, bits: int, depth: int, is_rom: bool = False) -> Resources:
+        return memory_cost(bits, depth, self.board.ram_block_bits, is_rom)
+
+    def node_cost(self, node: Node) -> Resources | None:
+        if built := implementation(node):
+            return self.circuit_cost(built[0])
+        match node:
+            case Op(operator="products"):
+                return Resources(len(node.args) / 4, aluts=node.type.bits * (len(node.args) > 2))
+            case state.Load() if not node.is_wired:
+                word, is_rom = node.memory.word, isinstance(node.memory, state.Rom)
+                picking = node.word_type.bits * multiplexer(word.lanes // node.lanes)
+                return self._memory(word.bits, node.memory.depth, is_rom) + Resources(aluts=picking)
+            case state.Accumulate():
+                kept = self._memory(node.word_type.bits, node.slots) * keeps_totals_in_ram(node)
+                return self.circuit_cost(total_step(node)) * node.lanes + kept
+            case effects.Input():
+                return self.channel_cost(node.word_type, 4)
+            case effects.Output():
+                return self.channel_cost(node.value.word_type, 8) + Resources(aluts=16)
+            case effects.DramLoad() | effects.DramStore():
+                beat = node.word_type if isinstance(node, words.Word) else node.value.word_type
+                queues = (WordType(beat.element, n) for n in (beat.lanes, 2, 1))
+                return sum(
+                    (self.channel_cost(word, DRAM_QUEUE) for word in queues), Resources(aluts=300)
+                )
+        return Resources(aluts=logic) if (logic := _logic(node)) else None
+
+    def node_timing(self, node: Node) -> Timing:
+        if built := implementation(node):
+            return self.circuit_stages(built[0]).timing(built[0])
+        match node:
+            case Op(operator="products"):
+                return Timing(1, before=1)
+            case Op(operator="register"):
+                return Timing(1)
+            case Op():
+                return Timing(0, _delay(node))
+            case Linear():
+                return Timing(0, min(_adders(node) * _carry_chain(node.type.bits), 1))
+            case words.Slot():
+                return Timing(0, _picking(node.number.type.bits))
+            case state.Load() if node.slot is not ZERO:
+                return Timing(2, 2 * _LOOKUP, _picking(node.slot.type.bits))
+            case state.Load() | effects.Receive() | effects.Input():
+                return Timing(1, 2 * _LOOKUP, _RAM_OUTPUT)
+            case state.Hold():
+                return Timing(1, _LOOKUP * (len(node.puts) + 1).bit_length())
+            case state.Store() | effects.Send() | effects.Signal():
+                return Timing(1, 2 * _LOOKUP)
+            case effects.Output():
+                return Timing(2, 2 * _LOOKUP)
+            case effects.DramLoad() | effects.DramStore():
+                return Timing(self.dram_latency, 0.6, _RAM_OUTPUT, earliest=ISSUE + 1)
+            case state.Accumulate():
+                step = total_step(node)
+                own = self.circuit_stages(step).timing(step)
+                return Timing(
+                    own.cycles + 1, own.before, earliest=(ISSUE + 2) * keeps_totals_in_ram(node)
+                )
+        return Timing()
+
+
+def _picking(number_bits: int) -> float:
+    return min(_LOOKUP * (1 + number_bits * 0.7), 1)
+
+
+def _delay(op: Op) -> float:
+    if is_wiring(op):
+        return 0
+    bits = max(arg.type.bits for arg in op.args)
+    match op.operator:
+        case "add" | "sub" | "neg" | "lt" | "le":
+            return _carry_chain(bits)
+        case "min" | "max" | "abs":
+            return _carry_chain(bits) + 1.5 * _LOOKUP
+        case "shl" | "shr":
+            return _picking(op.args[1].type.bits)
+        case "eq":
+            return _LOOKUP * (1 + bits.bit_length()) / 3
+    return _LOOKUP * (0.6 if bits == 1 else 1.2)
+
+
+def _logic(node: Node) -> float:
+    """The ALUTs of a node that takes nothing else."""
+    match node:
+        case Op() if not is_wiring(node):
+            return _operator_logic(node)
+        case Linear():
+            return _adders(node) * node.type.bits
+        case words.Slot():
+            return node.word_type.bits * multiplexer(node.word.lanes // node.lanes)
+        case state.Hold():
+            value = node.puts[0].value
+            return value.word_type.bits * multiplexer(len(node.puts)) + node.lanes // value.lanes
+        case control.Nest():
+            return sum(2 + 1.4 * (count - 1).bit_length() for count in node.counts if count > 1)
+        case control.Stepper():
+            is_plain = node.modulus.bit_count() < 2
+            return node.type.bits * (1 + bool(node.nest.levels)) * (1 if is_plain else 2.5)
+        case control.Within():
+            return node.value.type.bits / (5 if node.stop - node.start == 1 else 2)
+    return 0
+
+
+def _operator_logic(op: Op) -> float:
+    bits, result = max(arg.type.bits for arg in op.args), op.type.bits
+    constants = sum(isinstance(arg, Constant) for arg in op.args)
+    match op.operator:
+        case "register":
+            return 0
+        case "add" | "sub" | "neg":
+            return result
+        case "lt" | "le":
+            return bits / 3 if constants else bits + 1
+        case "eq":
+            return bits / (5 if constants else 2.5)
+        case "min" | "max" | "abs":
+            return result + (bits / 3 if constants else bits)
+        case "shl" | "shr":
+            return min(result, bits + 8) * op.args[1].type.bits * 0.55
+        case "select":
+            return result * (0.85, 0.5, 0.05)[constants]
+    return result * 0.5

@@ -1,0 +1,1 @@
+"""Runs the exported Verilog, cycle by cycle."""
