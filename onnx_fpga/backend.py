@@ -16,18 +16,14 @@ from onnx.backend import base
 from onnx_fpga.compiler import compile_graph
 from onnx_fpga.design import Design
 from onnx_fpga.errors import InputError, UnsupportedError
-from onnx_fpga.frontend import NeedsConstant, import_model
 from onnx_fpga.frontend.integers import byte_type
 from onnx_fpga.frontend.loading import ModelSource, load_model
+from onnx_fpga.frontend.specialisation import specialise
 from onnx_fpga.hardware.boards import Board, find_board
-from onnx_fpga.ir.graph import Graph
 from onnx_fpga.ir.types import Array
 from onnx_fpga.schedule.choices import Choices, ScheduleSource
 
 __all__ = ["prepare", "run_model", "run_node", "supports_device"]
-
-# A list of sizes, axes or pads is no longer than this. Anything larger is data.
-_MAX_SETTING_VALUES = 64
 
 
 class PreparedModel(base.BackendRep):
@@ -47,18 +43,18 @@ class PreparedModel(base.BackendRep):
         self._design: Design | None = None
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._settings: dict[str, Array] = {}
+        self._ports: list[str] = []
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         feeds = self._by_name(inputs)
         shapes = {name: x.shape for name, x in feeds.items()}
         changed = any(not np.array_equal(x, feeds[name]) for name, x in self._settings.items())
         if self._design is None or changed or shapes != self._shapes:
-            graph, settings = self._specialise(feeds)
+            graph, settings = specialise(self._model, feeds)
             self._design = compile_graph(graph, *self._options)
             self._shapes, self._settings = shapes, settings
-        data = {
-            n: x.astype(byte_type(x.dtype)) for n, x in feeds.items() if n not in self._settings
-        }
+            self._ports = [port.name for port in graph.inputs]
+        data = {name: feeds[name].astype(byte_type(feeds[name].dtype)) for name in self._ports}
         results = self._design.run(data, self._runner)
         names = [info.name for info in self._model.graph.output]
         # Integers of less than a byte travel in whole bytes.
@@ -81,19 +77,6 @@ class PreparedModel(base.BackendRep):
             if not info.type.HasField("tensor_type"):
                 raise UnsupportedError(f"input {info.name!r} is not a tensor; only those stream")
         return {name: np.asarray(value) for name, value in inputs.items()}
-
-    def _specialise(self, feeds: Mapping[str, Array]) -> tuple[Graph, dict[str, Array]]:
-        """The graph, and the inputs that it takes as constants. An empty input holds no data."""
-        settings = {name: x for name, x in feeds.items() if x.size == 0}
-        shapes = {name: x.shape for name, x in feeds.items() if x.size}
-        while True:
-            try:
-                return import_model(self._model, shapes, settings), settings
-            except NeedsConstant as need:
-                wanted = {name: feeds[name].copy() for name in need.inputs}
-                if any(x.ndim > 1 or x.size > _MAX_SETTING_VALUES for x in wanted.values()):
-                    raise
-                settings |= wanted
 
 
 def supports_device(device: str) -> bool:

@@ -27,7 +27,7 @@ def constants_to_chip(graph: Graph) -> Graph:
             nodes.append(Node.create(copy, [port.tensor], Origin(port.name, "Constant")))
             played[port.tensor] = nodes[-1].output
         outputs.append(replace(port, tensor=played.get(port.tensor, port.tensor)))
-    return Graph(graph.inputs, tuple(outputs), tuple(nodes))
+    return replace(graph, outputs=tuple(outputs), nodes=tuple(nodes))
 
 
 def _shrink(node: Node, op: Map) -> Node:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from onnx_fpga.errors import InvalidShapeError, UnsupportedError
 from onnx_fpga.frontend import limits
-from onnx_fpga.ir.graph import Node, Origin, Port, Tensor
+from onnx_fpga.ir.graph import Graph, Node, Origin, Port, Tensor
 from onnx_fpga.ir.op import Op
 from onnx_fpga.ir.types import Array
 
@@ -28,16 +30,22 @@ class NeedsConstant(UnsupportedError):
 
 
 class Builder:
-    """The state of one import. `origin`, `opset` and `outputs` describe the node in hand."""
+    """The state of one import. `origin`, `opset` and `outputs` describe the node in hand.
 
-    def __init__(self, inputs: Sequence[Port]) -> None:
+    `settings` holds values of run-time inputs from which a shape may be worked out. Nothing is
+    folded with them, and `settings_used` names those that were needed.
+    """
+
+    def __init__(self, inputs: Sequence[Port], settings: Mapping[str, Array] | None = None) -> None:
         self.inputs = tuple(inputs)
+        self.settings = settings or {}
+        self.settings_used: set[str] = set()
         self.producers: dict[Tensor, Node] = {}
         self.origin = Origin("", "")
         self.opset = 0
         self.outputs = 1
         self.depth = 0
-        self._onnx_nodes = 0
+        self.onnx_nodes = 0
         self._folded_bytes = 0
         self._names: Counter[str] = Counter()
 
@@ -52,8 +60,8 @@ class Builder:
     @contextmanager
     def lowering(self, origin: Origin, opset: int, outputs: int) -> Iterator[None]:
         """Makes an ONNX node the node in hand."""
-        self._onnx_nodes += 1
-        limits.check_nodes(self._onnx_nodes)
+        self.onnx_nodes += 1
+        limits.check_nodes(self.onnx_nodes)
         limits.check_nesting(self.depth)
         outer = self.origin, self.opset, self.outputs, self.depth
         self.origin, self.opset, self.outputs, self.depth = origin, opset, outputs, self.depth + 1
@@ -92,13 +100,24 @@ class Builder:
             limits.check(self._folded_bytes, limits.FOLDED_BYTES, "the bytes of folded constants")
         return np.asarray(result)
 
-    def sources(self, tensor: Tensor) -> list[str]:
-        """The graph inputs that a tensor depends on."""
-        needed = {tensor}
-        for node in reversed(self.producers.values()):
-            if node.output in needed:
-                needed.update(node.inputs)
-        return [port.name for port in self.inputs if port.tensor in needed]
+    def made_since(self, count: int) -> list[Node]:
+        """The primitives after the first `count`."""
+        return list(islice(reversed(self.producers.values()), len(self.producers) - count))[::-1]
+
+    def graph_of(self, tensor: Tensor) -> Graph:
+        """The inputs and the primitives that a tensor depends on."""
+        whole = Graph(self.inputs, (Port("", tensor, tensor.shape),), ())
+        part = whole.rebuilt(self.producers.values())
+        return replace(part, inputs=tuple(p for p in self.inputs if part.readers[p.tensor]))
+
+    def setting(self, tensor: Tensor) -> Array | None:
+        """The value of a run-time tensor, if it depends on nothing but settings."""
+        graph = self.graph_of(tensor)
+        names = {port.name for port in graph.inputs}
+        if not names or not names <= self.settings.keys():
+            return None
+        self.settings_used |= names
+        return graph.evaluate(self.settings)[""]
 
 
 def current() -> Builder:

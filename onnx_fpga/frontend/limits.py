@@ -21,6 +21,8 @@ TABLE_ENTRIES = 2**22
 RANK = 32
 # ONNX nodes, once functions are expanded and loops unrolled.
 NODES = 100_000
+# Rounds of a Loop whose condition is worked out anew in each.
+UNDECIDED_ROUNDS = 4096
 PRIMITIVES = 500_000
 # Functions and subgraphs within one another.
 NESTING = 50

@@ -1,24 +1,46 @@
 """Reads a model, and the tensors in it."""
 
 import os
+import re
+import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
+from google.protobuf import (  # type: ignore[import-untyped, unused-ignore]
+    json_format,
+    message,
+    text_format,
+)
 from onnx import external_data_helper, helper, numpy_helper
 
 from onnx_fpga.errors import ModelError, UnsupportedError
 from onnx_fpga.frontend import limits
 from onnx_fpga.frontend.registry import canonical_domain
+from onnx_fpga.frontend.side_files import load_side_file, stored_tensors
 from onnx_fpga.frontend.structure import subgraphs
 from onnx_fpga.ir.types import Array, DType
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 
 _LFS_POINTER = b"version https://git-lfs"
+# `onnx.save` writes these under any file name, so they are told by how they start.
+_TEXT_FORMS = {
+    "json": re.compile(rb"\s*\{"),
+    "onnxtxt": re.compile(rb"\s*(#.*\s*)?<"),
+    "textproto": re.compile(rb"\s*(#|[a-z_]+\s*[:{])"),
+}
+_PARSE_ERRORS = (
+    message.DecodeError,
+    json_format.ParseError,
+    text_format.ParseError,
+    onnx.parser.ParseError,
+    IndexError,
+    RuntimeError,
+    ValueError,
+)
 
 
 def load_model(source: ModelSource) -> onnx.ModelProto:
@@ -38,7 +60,10 @@ def load_model(source: ModelSource) -> onnx.ModelProto:
         model = _parse(path.read_bytes(), str(path))
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}; check the path") from None
-    _load_side_files(model, path)
+    for tensor in stored_tensors(model):
+        if external_data_helper.uses_external_data(tensor):
+            _check_size(tensor)
+            load_side_file(tensor, path)
     return model
 
 
@@ -47,10 +72,14 @@ def _parse(data: bytes, name: str) -> onnx.ModelProto:
         raise ModelError(f"{name} is empty; export or download it again")
     if data.startswith(_LFS_POINTER):
         raise ModelError(f"{name} is a Git LFS pointer; run `git lfs pull` to fetch the model")
+    form = next((form for form, start in _TEXT_FORMS.items() if start.match(data)), "protobuf")
     try:
-        return _checked(onnx.load_model_from_string(data), name)
-    except DecodeError:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # onnx calls its own text form experimental.
+            model = onnx.load_model_from_string(data, form)
+    except _PARSE_ERRORS:
         raise ModelError(f"{name} is cut short or not ONNX; export or download it again") from None
+    return _checked(model, name)
 
 
 def _names(nodes: Iterable[onnx.NodeProto]) -> Iterator[object]:
@@ -78,18 +107,6 @@ def _checked(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
                 f"{name} uses opset {opset.version}; export it with opset {newest} or lower"
             )
     return model
-
-
-def _load_side_files(model: onnx.ModelProto, path: Path) -> None:
-    for tensor in model.graph.initializer:
-        _check_size(tensor)
-    try:
-        external_data_helper.load_external_data_for_model(model, str(path.parent))
-    except (onnx.checker.ValidationError, OSError, ValueError) as error:
-        raise ModelError(
-            f"cannot read the weights of {path} from their side file, which must be a whole, "
-            f"regular file within the model's folder: {error}"
-        ) from None
 
 
 def _check_size(tensor: onnx.TensorProto) -> None:

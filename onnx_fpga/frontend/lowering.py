@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import onnx
 from onnx import helper, numpy_helper
@@ -16,6 +16,7 @@ from onnx import helper, numpy_helper
 from onnx_fpga.errors import Error, ModelError, UnsupportedError
 from onnx_fpga.frontend import schemas
 from onnx_fpga.frontend.builder import current
+from onnx_fpga.frontend.containers import CONTAINER_OPS, Item, Series
 from onnx_fpga.frontend.loading import read_sparse_tensor, read_tensor
 from onnx_fpga.frontend.registry import BUILT_IN_OPS, USER_OPS, canonical_domain
 from onnx_fpga.frontend.structure import (
@@ -30,6 +31,9 @@ from onnx_fpga.ir.graph import Origin
 
 _signature = functools.cache(inspect.signature)
 
+# Sees each node that is not expanded into others, with its inputs and results. Gives the results.
+Watcher: TypeAlias = Callable[[onnx.NodeProto, Sequence[Item | None], list[Item]], list[Item]]
+
 
 class MissingOp(UnsupportedError):
     """An op with run-time inputs has no lowering."""
@@ -41,13 +45,14 @@ class Scope:
 
     opsets: Mapping[str, int]
     functions: Functions = field(default_factory=dict)
-    values: ChainMap[str, Value] = field(default_factory=ChainMap)
+    values: ChainMap[str, Item] = field(default_factory=ChainMap)
     # The attributes of the call, inside a function.
     attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
     # Whether these nodes spell out a standard op. They are then not layers of their own.
     is_standard_body: bool = False
+    watcher: Watcher = field(default=lambda node, inputs, results: results)
 
-    def value(self, name: str) -> Value:
+    def value(self, name: str) -> Item:
         if name not in self.values:
             raise ModelError(f"nothing in the model makes the tensor {name!r}; check the name")
         return self.values[name]
@@ -60,9 +65,14 @@ class Subgraph:
     graph: onnx.GraphProto
     scope: Scope
 
-    def __call__(self, *inputs: Value) -> list[Value]:
+    def __call__(self, *inputs: Item) -> list[Item]:
+        return self.only(range(len(self.graph.output)), *inputs)
+
+    def only(self, outputs: Iterable[int], *inputs: Item) -> list[Item]:
+        """Lowers no more than some of the outputs need."""
         bound = dict(zip((info.name for info in self.graph.input), inputs, strict=True))
-        return lower_graph(self.graph, self.scope, bound, [o.name for o in self.graph.output])
+        names = [self.graph.output[position].name for position in outputs]
+        return lower_graph(self.graph, self.scope, bound, names)
 
 
 def opset_versions(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
@@ -70,8 +80,8 @@ def opset_versions(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int
 
 
 def lower_graph(
-    graph: onnx.GraphProto, outer: Scope, inputs: Mapping[str, Value], outputs: Sequence[str]
-) -> list[Value]:
+    graph: onnx.GraphProto, outer: Scope, inputs: Mapping[str, Item], outputs: Sequence[str]
+) -> list[Item]:
     values = {tensor.name: Value.of(read_tensor(tensor)) for tensor in graph.initializer}
     values |= {s.values.name: Value.of(read_sparse_tensor(s)) for s in graph.sparse_initializer}
     scope = replace(outer, values=outer.values.new_child({**values, **inputs}))
@@ -80,7 +90,7 @@ def lower_graph(
 
 def _lower_nodes(
     nodes: Sequence[onnx.NodeProto], scope: Scope, outputs: Sequence[str]
-) -> list[Value]:
+) -> list[Item]:
     builder = current()
     for node in needed_in_order(nodes, outputs):
         origin = builder.origin
@@ -126,30 +136,35 @@ def _with_call_attributes(node: onnx.NodeProto, scope: Scope) -> onnx.NodeProto:
 
 def _lower_node(
     node: onnx.NodeProto,
-    inputs: Sequence[Value | None],
+    inputs: Sequence[Item | None],
     scope: Scope,
     origin: Origin,
     replaceable: bool = True,
-) -> list[Value]:
+) -> list[Item]:
     key = canonical_domain(node.domain), node.op_type
     opset = scope.opsets.get(key[0], 0)
     with current().lowering(origin, opset, len(node.output)):
         if replaceable and key in USER_OPS:
-            return _call(USER_OPS[key], node, inputs, scope)
+            return scope.watcher(node, inputs, _call(USER_OPS[key], node, inputs, scope))
         if (function := called_function(node, scope.functions)) is not None:
             return _expand(function, node, inputs, scope)
         schema = schemas.find_schema(node, scope.opsets)
+        tensors = [item for item in inputs if not isinstance(item, Series)]
+        if len(tensors) < len(inputs):
+            if node.op_type not in CONTAINER_OPS:
+                raise UnsupportedError("it takes tensors, not a sequence or an empty optional")
         # Subgraphs are checked as they are lowered. The check refuses every deprecated op.
-        if schema and not (scope.is_standard_body or schema.deprecated or any(subgraphs(node))):
-            schemas.check_node(schema, node, inputs)
+        elif schema and not (scope.is_standard_body or schema.deprecated or any(subgraphs(node))):
+            schemas.check_node(schema, node, tensors)
         if key in BUILT_IN_OPS:
-            return _call(BUILT_IN_OPS[key], node, inputs, scope)
+            return scope.watcher(node, inputs, _call(BUILT_IN_OPS[key], node, inputs, scope))
         if schema and schemas.has_body(schema):
-            body = schemas.function_body(schema, opset, node, inputs)
+            body = schemas.function_body(schema, opset, node, tensors)
             return _expand(body, node, inputs, replace(scope, is_standard_body=True))
-        is_constant = all(value is None or value.constant is not None for value in inputs)
+        is_constant = all(value is None or value.constant is not None for value in tensors)
         if schema and is_constant and node.op_type not in schemas.RANDOM_OPS:
-            return schemas.fold_with_reference(schema, opset, node, inputs)
+            folded = schemas.fold_with_reference(schema, opset, node, tensors)
+            return scope.watcher(node, inputs, [*folded])
         raise MissingOp(node.op_type)
 
 
@@ -169,8 +184,8 @@ def _decode(attribute: Any, scope: Scope) -> Any:
 
 
 def _call(
-    function: Callable[..., Any], node: onnx.NodeProto, inputs: Sequence[Value | None], scope: Scope
-) -> list[Value]:
+    function: Callable[..., Any], node: onnx.NodeProto, inputs: Sequence[Item | None], scope: Scope
+) -> list[Item]:
     attributes = {a.name: _decode(helper.get_attribute_value(a), scope) for a in node.attribute}
     inputs = list(inputs)
     while inputs and inputs[-1] is None:
@@ -181,14 +196,14 @@ def _call(
         raise UnsupportedError(f"its inputs or attributes are not supported: {error}") from None
     returned = function(*inputs, **attributes)
     results = list(returned) if isinstance(returned, tuple | list) else [returned]
-    if not all(isinstance(result, Value) for result in results):
+    if not all(isinstance(result, Item) for result in results):
         raise UnsupportedError(f"{function.__name__} must return a Value, or a list of them")
     return results
 
 
 def _expand(
-    function: onnx.FunctionProto, node: onnx.NodeProto, inputs: Sequence[Value | None], outer: Scope
-) -> list[Value]:
+    function: onnx.FunctionProto, node: onnx.NodeProto, inputs: Sequence[Item | None], outer: Scope
+) -> list[Item]:
     bound = {name: value for name, value in zip(function.input, inputs) if value is not None}
     scope = replace(
         outer,

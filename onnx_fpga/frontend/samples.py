@@ -1,15 +1,15 @@
-"""Finds out whether a graph keeps the samples of a batch apart.
+"""Follows the samples of a batch through primitives.
 
 The samples' place in a tensor is a stride: element `n`, in row-major order, belongs to sample
 `n // stride % SAMPLES`. A reshape does not change it.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from onnx_fpga.ir import ops
-from onnx_fpga.ir.graph import Graph, Node, Origin, Tensor
+from onnx_fpga.ir.graph import Node, Tensor
 from onnx_fpga.ir.op import Op
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.view import Index, View
@@ -17,23 +17,35 @@ from onnx_fpga.ir.view import Index, View
 SAMPLES = 2
 
 
-def first_mixer(graph: Graph, batched: Collection[str]) -> Origin | None:
-    """The first node that treats a sample in a way that depends on the others or on its place.
-    The `batched` inputs hold SAMPLES samples along their first axis."""
-    strides = {p.tensor: p.shape.size // SAMPLES for p in graph.inputs if p.name in batched}
-    for node in graph.nodes:
-        found = {
-            _result_stride(node.op, position, strides[tensor])
-            for position, tensor in enumerate(node.inputs)
-            if tensor in strides
-        }
-        if not found:
-            continue
-        stride = found.pop()
-        if stride is None or found or _tells_samples_apart(node, stride):
-            return node.origin
-        strides[node.output] = stride
-    return None
+class Samples:
+    """`mixed` holds the tensors in which a sample depends on the others, or on its place."""
+
+    def __init__(self) -> None:
+        self.strides: dict[Tensor, int] = {}
+        self.mixed: set[Tensor] = set()
+
+    def lay_along(self, tensor: Tensor, axis: int) -> None:
+        self.strides[tensor] = Shape(tensor.shape[axis:]).size // SAMPLES
+
+    def axis(self, tensor: Tensor) -> int | None:
+        place = _locate(tensor.shape, self.strides[tensor]) if tensor in self.strides else None
+        return None if place is None else place[0]
+
+    def follow(self, nodes: Iterable[Node]) -> None:
+        for node in nodes:
+            found = {
+                _result_stride(node.op, position, self.strides[tensor])
+                for position, tensor in enumerate(node.inputs)
+                if tensor in self.strides
+            }
+            if not self.mixed.isdisjoint(node.inputs):
+                self.mixed.add(node.output)
+            elif found:
+                stride = found.pop()
+                if stride is None or found or _tells_samples_apart(node, stride):
+                    self.mixed.add(node.output)
+                else:
+                    self.strides[node.output] = stride
 
 
 def _locate(shape: Shape, stride: int) -> tuple[int, int] | None:
@@ -80,14 +92,16 @@ def _result_axes(op: Op, position: int) -> Sequence[int | None]:
 
 
 def _tells_samples_apart(node: Node, stride: int) -> bool:
-    """Whether a constant operand of an elementwise op differs from one sample to the next."""
-    if not isinstance(node.op, ops.Map) or (place := _locate(node.op.shape, stride)) is None:
+    """Whether a constant operand may differ from one sample to the next."""
+    if isinstance(node.op, ops.Reshape) or (place := _locate(node.op.shape, stride)) is None:
         return False
-    return any(_varies(tensor, *place) for tensor in node.inputs)
-
-
-def _varies(tensor: Tensor, axis: int, step: int) -> bool:
-    if tensor.value is None or tensor.shape[axis] == 1:
-        return False
-    samples = tensor.value.reshape(-1, SAMPLES, step * tensor.shape.strides[axis])
-    return not np.array_equal(samples[:, 0], samples[:, 1], equal_nan=True)
+    for position, (tensor, shape) in enumerate(zip(node.inputs, node.op.input_shapes)):
+        if tensor.value is None or place[0] not in (axes := _result_axes(node.op, position)):
+            continue
+        if shape[axis := axes.index(place[0])] > 1:
+            samples = tensor.value.reshape(-1, SAMPLES, place[1] * shape.strides[axis])
+            # An operand that could have been broadcast is made of positions, like Trilu's mask.
+            # Later samples may differ even if these do not.
+            if isinstance(node.op, ops.Map) or not np.all(samples == samples[:, :1]):
+                return True
+    return False

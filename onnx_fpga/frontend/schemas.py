@@ -80,6 +80,9 @@ def check_node(
         # Run-time integers of less than a byte travel in bytes, so their zero point must too.
         given = {name: Value(x.cast(byte_type(x.dtype)).tensor) for name, x in given.items()}
     types = {name: _type_of(given.get(name)) for name in node.input}
+    if node.op_type in ("OptionalGetElement", "OptionalHasElement") and given:
+        # An optional is its content here, and before opset 18 these ops take no plain tensor.
+        types = {name: helper.make_optional_type_proto(kind) for name, kind in types.items()}
     data = {
         name: numpy_helper.from_array(value.constant)
         for name, value in given.items()

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 
 import onnx
 
+from onnx_fpga.errors import UnsupportedError
 from onnx_fpga.frontend import schemas
-from onnx_fpga.frontend.lowering import Scope
+from onnx_fpga.frontend.lowering import MissingOp, Scope
 from onnx_fpga.frontend.registry import BUILT_IN_OPS, USER_OPS, canonical_domain
 from onnx_fpga.frontend.structure import called_function, label, needed_in_order, reads, subgraphs
 
 _DATA_DEPENDENT_SHAPES = frozenset({"NonMaxSuppression", "NonZero", "Unique"})
+_CPU_LAYOUT_DOMAIN = "com.microsoft.nchwc"
 _NODES_SHOWN = 3
 
 
@@ -37,10 +39,14 @@ def _missing(
             yield from _missing(function.node, set(function.input), scope, entered)
 
 
-def unsupported_ops(
-    graph: onnx.GraphProto, inputs: Sequence[str], outputs: Sequence[str], scope: Scope
-) -> list[str]:
-    """A line for each op, with the nodes that use it."""
+def refusal(
+    graph: onnx.GraphProto,
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    scope: Scope,
+    first: MissingOp,
+) -> UnsupportedError:
+    """Names each op, with the nodes that use it."""
     users: dict[str, list[str]] = defaultdict(list)
     for node in _missing(needed_in_order(graph.node, outputs), set(inputs), scope, set()):
         name = ".".join(filter(None, [canonical_domain(node.domain), node.op_type]))
@@ -50,4 +56,12 @@ def unsupported_ops(
         more = f" and {len(nodes) - _NODES_SHOWN} more" * (len(nodes) > _NODES_SHOWN)
         cause = ", whose output shape depends on the data" * (name in _DATA_DEPENDENT_SHAPES)
         lines.append(f"{name} (node {', '.join(nodes[:_NODES_SHOWN])}{more}){cause}")
-    return lines
+    advice = "Export the model without them, or define them with onnx_fpga.register_op"
+    if any(name.startswith(_CPU_LAYOUT_DOMAIN) for name in users):
+        advice = (
+            "onnxruntime laid their weights out for one kind of CPU; save the model with "
+            "ORT_ENABLE_EXTENDED or a lower level of optimisation"
+        )
+    return UnsupportedError(
+        f"no hardware for these ops: {'; '.join(lines or [str(first)])}. {advice}"
+    )

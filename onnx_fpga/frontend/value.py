@@ -73,13 +73,15 @@ class Value:
 
     def require_constant(self, role: str) -> Array:
         """The elements of a value that sets a shape. `role` names it in the refusal."""
-        if self.constant is not None:
-            return self.constant
-        inputs = current().sources(self.tensor)
+        known = current().setting(self.tensor) if self.constant is None else self.constant
+        if known is not None:
+            return known
+        inputs = [port.name for port in current().graph_of(self.tensor).inputs]
         raise NeedsConstant(
             f"its {role} must be constant, but depends on the data in "
             f"{', '.join(map(repr, inputs))}. Hardware has fixed shapes: export the model with "
-            "this value as a constant",
+            "this value as a constant or, if the input is a setting, fix it with "
+            f"constants={{{', '.join(f'{name!r}: ...' for name in inputs)}}}",
             inputs,
         )
 

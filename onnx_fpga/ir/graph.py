@@ -117,9 +117,13 @@ class Port:
 
 @dataclass(frozen=True, eq=False)
 class Graph:
+    """`single_frame` is the error for a call with several frames, where the model has an unbound
+    batch whose samples are not known to be independent."""
+
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     nodes: tuple[Node, ...]
+    single_frame: str | None = None
 
     @cached_property
     def producers(self) -> Mapping[Tensor, Node]:
@@ -152,7 +156,7 @@ class Graph:
             if node.output in needed:
                 kept.append(replace(node, inputs=tuple(aliases.get(t, t) for t in node.inputs)))
                 needed.update(kept[-1].inputs)
-        return Graph(self.inputs, outputs, tuple(reversed(kept)))
+        return replace(self, outputs=outputs, nodes=tuple(reversed(kept)))
 
     def verify(self) -> None:
         """Checks every node, and that each tensor is made before it is read."""

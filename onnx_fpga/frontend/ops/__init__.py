@@ -24,6 +24,7 @@ from onnx_fpga.frontend.ops import (
     reductions,
     resize,
     sampling,
+    sequences,
     spectral,
 )
 
@@ -47,5 +48,6 @@ __all__ = [
     "reductions",
     "resize",
     "sampling",
+    "sequences",
     "spectral",
 ]

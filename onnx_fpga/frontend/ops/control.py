@@ -1,47 +1,126 @@
-"""Branches and loops, which are decided and unrolled at compile time."""
+"""Branches and loops. A branch on data builds both sides, and a loop is unrolled."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from onnx_fpga.errors import UnsupportedError
+import numpy as np
+
+from onnx_fpga.errors import InvalidShapeError, LimitError, UnsupportedError
 from onnx_fpga.frontend import limits, tensors
-from onnx_fpga.frontend.builder import current, require
+from onnx_fpga.frontend.builder import NeedsConstant, current, require
+from onnx_fpga.frontend.containers import NOTHING, Item, Series, unpacked
 from onnx_fpga.frontend.lowering import Subgraph
 from onnx_fpga.frontend.registry import built_in
+from onnx_fpga.frontend.structure import needed_in_order, reads
 from onnx_fpga.frontend.tensors import checked_axis
-from onnx_fpga.frontend.value import Value, integer
+from onnx_fpga.frontend.value import Value, integer, where
 from onnx_fpga.ir.types import INT64
 
 
 @built_in("If")
-def if_op(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Value]:
-    return then_branch() if integer(condition, "condition") else else_branch()
+def if_op(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> list[Item]:
+    if condition.constant is not None:
+        return then_branch() if integer(condition, "condition") else else_branch()
+    try:
+        pairs = zip(then_branch(), else_branch(), strict=True)
+        return [_either(condition.reshape(), *pair) for pair in pairs]
+    except (InvalidShapeError, NeedsConstant) as problem:
+        role = f"condition (since both branches cannot be built: {problem})"
+        return then_branch() if integer(condition, role) else else_branch()
 
 
-def _returns_its_condition(body: Subgraph) -> bool:
-    given, returned = body.graph.input[1].name, body.graph.output[0].name
-    copies = (n for n in body.graph.node if n.op_type == "Identity" and given in n.input)
-    return given == returned or any(returned in node.output for node in copies)
+def _either(condition: Value, first: Item, second: Item) -> Item:
+    if first is second:
+        return first
+    forms = [
+        (type(item), item is NOTHING, [value.shape for value in unpacked([item])])
+        for item in (first, second)
+    ]
+    require(forms[0] == forms[1], f"they give the shapes {forms[0][-1]} and {forms[1][-1]}")
+    chosen = [_select(condition, *pair) for pair in zip(unpacked([first]), unpacked([second]))]
+    return Series(tuple(chosen)) if isinstance(first, Series) else chosen[0]
+
+
+def _select(condition: Value, a: Value, b: Value) -> Value:
+    # A constant that both sides agree on may yet set a shape.
+    if a.constant is not None and b.constant is not None and np.array_equal(a.constant, b.constant):
+        return a
+    return where(condition, a, b)
+
+
+def _rounds(count: int) -> Iterator[int]:
+    """Counts the rounds of a loop. What the first one takes shows whether all would be too many."""
+    before = current().onnx_nodes
+    for number in range(count):
+        if number == 1:
+            limits.check_nodes(before + count * max(current().onnx_nodes - before, 1))
+        yield number
+
+
+def _deciding_outputs(body: Subgraph) -> list[int]:
+    """A loop's condition, and the states that it depends on over any number of rounds."""
+    inputs, outputs = [i.name for i in body.graph.input[1:]], [o.name for o in body.graph.output]
+    positions = {0}
+    while True:
+        wanted = {outputs[position] for position in positions}
+        used = wanted.union(*map(reads, needed_in_order(body.graph.node, wanted)))
+        if (found := {n for n, name in enumerate(inputs) if name in used}) <= positions:
+            return sorted(positions)
+        positions |= found
+
+
+def _goes_on(condition: Item) -> bool:
+    return bool(integer(unpacked([condition])[0], "condition"))
+
+
+def _trips(most: int | None, condition: Value, carried: Sequence[Item], body: Subgraph) -> int:
+    """The rounds until a loop's condition fails. Only what decides that is lowered, so that a
+    loop without end is soon refused."""
+    positions, states, count = _deciding_outputs(body), [condition, *carried], 0
+    while (most is None or count < most) and _goes_on(states[0]):
+        if count == limits.UNDECIDED_ROUNDS:
+            raise LimitError(
+                f"its condition still holds after {count:,} rounds, which is the limit; "
+                "use fewer rounds, or a trip count alone"
+            )
+        for position, state in zip(
+            positions, body.only(positions, Value.of(count, INT64), *states)
+        ):
+            states[position] = state
+        count += 1
+    return count
+
+
+def _may_stop_early(body: Subgraph) -> bool:
+    """Whether the condition depends on the round or on the states."""
+    condition = body.graph.output[0].name
+    used = {condition}.union(*map(reads, needed_in_order(body.graph.node, [condition])))
+    return any(info.name in used for n, info in enumerate(body.graph.input) if n != 1)
 
 
 @built_in("Loop")
 def loop(
-    trips: Value | None = None, condition: Value | None = None, *carried: Value, body: Subgraph
-) -> list[Value]:
-    most = limits.NODES if trips is None else integer(trips, "trip count")
-    if condition is None or _returns_its_condition(body):
-        limits.check_nodes(most * len(body.graph.node))
-    going = Value.of(True) if condition is None else condition
+    trips: Value | None = None, condition: Value | None = None, *carried: Item, body: Subgraph
+) -> list[Item]:
+    most = None if trips is None else max(integer(trips, "trip count"), 0)
+    if condition is None:
+        count = most
+    elif _may_stop_early(body):
+        count = _trips(most, condition, carried, body)
+    else:
+        # A condition that has held twice is the same ever after.
+        start = _trips(2 if most is None else min(most, 2), condition, carried, body)
+        count = most if start == 2 else start
+    if count is None:
+        raise LimitError("it never ends; give it a trip count")
+    going: Item = Value.of(True) if condition is None else condition
     states, rounds = list(carried), list[list[Value]]()
-    while (trips is None or len(rounds) < most) and (
-        condition is None or integer(going, "condition")
-    ):
-        limits.check_nodes(len(rounds))
-        going, *results = body(Value.of(len(rounds), INT64), going, *states)
+    for number in _rounds(count):
+        going, *results = body(Value.of(number, INT64), going, *states)
         states = results[: len(states)]
-        rounds.append(results[len(states) :])
+        rounds.append(unpacked(results[len(states) :]))
     if not rounds and current().outputs > len(states):
         raise UnsupportedError("it never runs, so its scan outputs have no shape; remove it")
-    return states + [tensors.stack(series, 0) for series in zip(*rounds)]
+    return [*states, *(tensors.stack(series, 0) for series in zip(*rounds))]
 
 
 @built_in("Scan")
@@ -64,14 +143,13 @@ def scan(
         steps and all(x.shape[axis] == steps for x, axis in zip(scanned, axes)),
         f"its scanned inputs {[x.shape for x in scanned]} are empty or differ in length",
     )
-    limits.check_nodes(steps * max(len(body.graph.node), 1))
     rounds = []
-    for step in range(steps):
+    for step in _rounds(steps):
         items = [
             tensors.pick(x, axis, steps - 1 - step if backward else step)
             for x, axis, backward in zip(scanned, axes, directions, strict=True)
         ]
-        results = body(*states, *items)
+        results = unpacked(body(*states, *items))
         states = results[: len(states)]
         rounds.append(results[len(states) :])
     zeros = [0] * len(rounds[0])

@@ -7,6 +7,7 @@ import numpy as np
 
 from onnx_fpga.frontend import tensors
 from onnx_fpga.frontend.builder import current, require, require_choice
+from onnx_fpga.frontend.containers import Item
 from onnx_fpga.frontend.registry import built_in
 from onnx_fpga.frontend.tensors import checked_axes, checked_axis
 from onnx_fpga.frontend.value import Value, broadcast_shape, integers, where
@@ -15,7 +16,7 @@ from onnx_fpga.ir.types import BOOL, INT64
 
 
 @built_in("Identity")
-def identity(x: Value) -> Value:
+def identity(x: Item) -> Item:
     return x
 
 
