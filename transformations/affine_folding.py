@@ -53,7 +53,7 @@ def _fold(product: Node, reader: Node) -> Node | None:
     if bias is None or not (np.isfinite(scale).all() and np.isfinite(shift).all()):
         return None
     if (scale != 1).any():
-        if weights.value is None:
+        if weights.value is None or weights.dtype != op.dtype:
             return None
         with np.errstate(all="ignore"):
             scaled = weights.value.reshape(op.input_shapes[1]) * scale[:, None, :]

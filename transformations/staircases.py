@@ -10,11 +10,20 @@ import numpy as np
 
 from onnx_fpga.ir.formula import Formula, Step
 from onnx_fpga.ir.intervals import interval, step_intervals
-from onnx_fpga.ir.types import FLOAT64, INT64, Array, DType
+from onnx_fpga.ir.types import FLOAT64, INT64, Array, DType, holds
 
 # Bound the time and memory of the search.
 _MAX_SAMPLES = 1 << 23
 _MAX_GRID = 1 << 20
+# Past this many levels, as with 16 bits, there are too many steps to find in every channel.
+_MAX_LEVELS = 1 << 10
+_MAX_UNEVEN_STEPS = 1 << 17
+# Of such a staircase's steps, this many neighbours are found, and as many more over its range.
+_PROBED_STEPS = 128
+
+_SCALINGS = frozenset({"mul", "div"})
+_ROUNDINGS = frozenset({"rint", "floor", "ceil"})
+_SHIFTS_AND_CLAMPS = frozenset({"add", "sub", "neg", "min", "max", "cast"})
 
 
 @dataclass(frozen=True)
@@ -81,8 +90,65 @@ class Staircase:
 
     @cached_property
     def samples(self) -> Samples | None:
-        """Enough points to define the function, or None if that takes too many."""
-        return self._runs() if len(self.spans) == 1 else self.grid()
+        """Enough points to define the function, or None if that takes too many. A rounded line
+        with very many steps is defined by some of them, to within its rounding errors."""
+        if len(self.spans) > 1:
+            return self.grid()
+        (low, high), channel = self.spans[0], np.arange(self.channels)
+        least, most = self._bounds(channel, *np.full((2, self.channels), [[low], [high]]))
+        levels = most.max() - least.min()
+        if levels <= _MAX_LEVELS:
+            return self._runs(np.arange(least.min(), most.max()))
+        if high - low <= _MAX_LEVELS:
+            return self.grid()
+        if self._is_rounded_line():
+            return self._some_steps()
+        is_affordable = levels * self.channels <= _MAX_UNEVEN_STEPS
+        return self._runs(np.arange(least.min(), most.max())) if is_affordable else None
+
+    def _is_rounded_line(self) -> bool:
+        """Whether the input is only scaled, shifted and clamped, and rounded once."""
+        constants = [interval(c.min(), c.max()) for c in self.constants]
+        bounds = step_intervals(self.formula, [interval(*self.spans[0]), *constants])
+        steps, varying, is_rounded = self.formula.steps, set[int](), False
+        for place, step in enumerate(steps):
+            args = [arg for arg in step.args if arg in varying]
+            if args or (step.operator, step.value) == ("operand", 0):
+                varying.add(place)
+            if not args:
+                continue
+            low, high = bounds[args[0]]
+            if step.dtype.kind != "f":
+                fits = holds(step.dtype, (float(low), float(high)))
+                keeps_line = step.operator == "cast" and is_rounded and fits
+            elif step.operator in _SCALINGS | _ROUNDINGS:
+                is_divisor = step.operator == "div" and args[0] != step.args[0]
+                keeps_line = not (is_rounded or is_divisor)
+                is_rounded = step.operator in _ROUNDINGS
+            else:
+                keeps_line = step.operator in _SHIFTS_AND_CLAMPS
+            if len(args) > 1 or not keeps_line:
+                return False
+        return True
+
+    def _some_steps(self) -> Samples:
+        """Both ends of a monotone function, and both sides of some of its steps, by bisection."""
+        (low, high), channels = self.spans[0], np.arange(self.channels)
+        first, last = (self.evaluate(channels, np.array([x])).astype(INT64) for x in (low, high))
+        count, sign = abs(last - first)[:, None], np.sign(last - first)
+        # Neighbours show how ties fall. The golden ratio keeps the others from all being alike.
+        spread = np.arange(_PROBED_STEPS) * (5**0.5 - 1) / 2 % 1
+        neighbours = np.arange(_PROBED_STEPS) + np.maximum(count - _PROBED_STEPS, 0) // 2
+        climbs = np.hstack([np.ceil(spread * count).astype(INT64), neighbours, count])
+        channel, climbs = channels.repeat(climbs.shape[1]), climbs.clip(1, None).ravel()
+        before, after = np.full((2, len(channel)), [[low], [high]])
+        for _ in range((high - low).bit_length()):
+            middle = (before + after) // 2
+            climbed = (self.evaluate(channel, middle[None]) - first[channel]) * sign[channel]
+            before, after = np.where(climbed < climbs, [middle, after], [before, middle])
+        inputs = np.hstack([before, after, np.repeat([low, high], self.channels)])[None]
+        channel = np.hstack([channel, channel, channels, channels])
+        return Samples(channel, inputs, self.evaluate(channel, inputs).astype(INT64))
 
     def grid(self) -> Samples | None:
         """Every point."""
@@ -98,26 +164,23 @@ class Staircase:
         low, high = step_intervals(self.formula, [interval(first, last), *constants])[-1]
         return np.broadcast_to(low, channel.shape), np.broadcast_to(high, channel.shape)
 
-    def _guessed_runs(self) -> tuple[Array, Array, Array] | None:
+    def _guessed_runs(self, levels: Array) -> tuple[Array, Array, Array]:
         """Each channel's span, cut wherever `line` passes halfway between two integers."""
-        (low, high), channel = self.spans[0], np.arange(self.channels)
+        low, high = self.spans[0]
         ends = np.full((2, self.channels), [[low], [high]])
-        least, most = self._bounds(channel, *ends)
-        if (most.max() - least.min()) * self.channels > _MAX_SAMPLES:
-            return None
         slopes, offset = self.line
         with np.errstate(all="ignore"):
-            cuts = np.ceil((np.arange(least.min(), most.max())[:, None] + 0.5 - offset) / slopes[0])
+            cuts = np.ceil((levels[:, None] + 0.5 - offset) / slopes[0])
         cuts = np.nan_to_num(cuts).clip(low, high).astype(INT64)
         edges = np.sort(np.vstack([ends[0], cuts, ends[1] + 1]).T)
         first, last = edges[:, :-1], edges[:, 1:] - 1
         return np.nonzero(first <= last)[0], first[first <= last], last[first <= last]
 
-    def _runs(self) -> Samples | None:
+    def _runs(self, levels: Array) -> Samples | None:
         """Halves each run until interval arithmetic proves that the result is constant on it."""
-        if (runs := self._guessed_runs()) is None:
+        if len(levels) * self.channels > _MAX_SAMPLES:
             return None
-        channel, first, last = runs
+        channel, first, last = self._guessed_runs(levels)
         found, count = [], 0
         while len(channel):
             if count + len(channel) > _MAX_SAMPLES:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
+from types import UnionType
 
 from onnx_fpga.ir import ops
 from onnx_fpga.ir.graph import Graph, Node, Origin, Tensor
@@ -22,7 +23,7 @@ def choose_stream_order(graph: Graph) -> Graph:
     after a flatten. A window needs its input channels-last, and ports keep ONNX's order. A reorder
     goes in only where those demands clash.
     """
-    streams = _Streams()
+    streams = _Streams(graph)
     for node in graph.nodes:
         streams.lower(node)
     outputs = []
@@ -36,7 +37,8 @@ def choose_stream_order(graph: Graph) -> Graph:
 class _Streams:
     """Maps each tensor of the old graph to the tensors that carry it, by layout."""
 
-    def __init__(self) -> None:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
         self.nodes: list[Node] = []
         self.origin = Origin("", "")
         self._carriers: dict[Tensor, dict[Layout, Tensor]] = {}
@@ -53,7 +55,7 @@ class _Streams:
                 layout, tensor = self._first(inputs[0])
                 tensor = self._emit(op, [tensor])
             case ops.Map():
-                layout, tensor = self._map(op.collapsed(), inputs)
+                layout, tensor = self._map(op.collapsed(), inputs, node.output)
             case ops.Reduce():
                 layout, tensor = self._reduce(op, inputs[0])
             case ops.MatMul():
@@ -61,7 +63,9 @@ class _Streams:
             case ops.Concat():
                 layout, tensor = self._concat(op, inputs)
             case View():
-                layout, tensor = self._view(op, inputs[0])
+                layout, tensor = self._view(op, inputs[0], node.output)
+            case ops.Lookup() if op.table[0] == 1:
+                layout, tensor = self._lookup(op, *inputs)
             case _:
                 layout = Layout.row_major(op.shape.size)
                 tensor = self._emit(op, [self.row_major(tensor) for tensor in inputs])
@@ -112,10 +116,32 @@ class _Streams:
 
         return min((o for o in options if o[0].value is None), key=rank, default=None)
 
-    def _map(self, op: ops.Map, inputs: Sequence[Tensor]) -> tuple[Layout, Tensor]:
+    def _readers(self, tensor: Tensor, through: type[Op] | UnionType) -> list[Node]:
+        """The nodes that read a tensor after any unbranched run of some ops."""
+        readers = self._graph.readers[tensor]
+        while len(set(readers)) == 1 and isinstance(readers[0], Node):
+            if not isinstance(readers[0].op, through):
+                break
+            readers = self._graph.readers[readers[0].output]
+        return [reader for reader in readers if isinstance(reader, Node)]
+
+    def _spreading(self, op: ops.Map, inputs: Sequence[Tensor], result: Tensor) -> list[Part]:
+        """The order where every stream is broadcast. If the result is then reduced, the largest
+        stream keeps its order and each element is used up at once, so no frame of it is held."""
+        streams = [pair for pair in zip(inputs, op.operands) if pair[0].value is None]
+        readers = self._readers(result, ops.Map | ops.Reshape) if streams else []
+        if not readers or not all(isinstance(reader.op, ops.Reduce) for reader in readers):
+            return whole_axes(op.shape)
+        tensor, shape = max(streams, key=lambda pair: pair[1].size)
+        is_cheap_to_hold = shape.size <= max(reader.output.shape.size for reader in readers)
+        if is_cheap_to_hold and self._first(tensor)[0].is_row_major:
+            return whole_axes(op.shape)
+        return self._parts(tensor, shape) + [p for p in whole_axes(op.shape) if shape[p.axis] == 1]
+
+    def _map(self, op: ops.Map, inputs: Sequence[Tensor], result: Tensor) -> tuple[Layout, Tensor]:
         pairs = list(zip(inputs, op.operands))
         leader = self._leader([pair for pair in pairs if pair[1] == op.shape])
-        parts = self._parts(*leader) if leader else whole_axes(op.shape)
+        parts = self._parts(*leader) if leader else self._spreading(op, inputs, result)
         tensors = [self._ordered(t, [p for p in parts if s[p.axis] > 1], s) for t, s in pairs]
         shapes = tuple(Shape(min(p.size, s[p.axis]) for p in parts) for s in op.operands)
         return Layout.of(parts, op.shape), self._emit(ops.Map(op.formula, shapes), tensors)
@@ -165,16 +191,26 @@ class _Streams:
         layout = Layout.of([*outer, Part(1, op.shape[1], 1), *inner], op.shape)
         return layout, self._emit(ops.Concat(outer_size, op.widths, inner_size), tensors)
 
-    def _view(self, view: View, source: Tensor) -> tuple[Layout, Tensor]:
+    def _feeds_an_engine(self, window: Tensor) -> bool:
+        """A window that is written for a product or a pool is in the order that suits it."""
+        readers = self._readers(window, ops.Reshape)
+        return any(isinstance(reader.op, ops.MatMul | ops.Reduce) for reader in readers)
+
+    def _lookup(self, op: ops.Lookup, table: Tensor, indices: Tensor) -> tuple[Layout, Tensor]:
+        parts = self._parts(indices, op.input_shapes[1])
+        tensors = [self.row_major(table), self._ordered(indices, parts, op.input_shapes[1])]
+        return Layout.of([*parts, Part(2, op.table[2], 1)], op.shape), self._emit(op, tensors)
+
+    def _view(self, view: View, source: Tensor, result: Tensor) -> tuple[Layout, Tensor]:
         drivers = [[axis for axis, _ in index.terms] for index in view.coordinates]
         # An axis that arrives in pieces is gathered where its innermost piece is.
         places = {part.axis: n for n, part in enumerate(self._parts(source, view.source))}
         source_order = sorted(places, key=places.__getitem__)
         result_order = list(range(len(view.result)))
-        if view.is_window:
+        if view.is_window and self._feeds_an_engine(result):
             source_order.sort(key=lambda axis: drivers[axis][:1])
         else:
-            result_order = list(dict.fromkeys(a for axis in source_order for a in drivers[axis]))
+            result_order = _following([drivers[axis] for axis in source_order], view.result)
             for axis in range(len(view.result)):
                 if axis not in result_order:
                     result_order.insert(result_order.index(axis - 1) + 1 if axis else 0, axis)
@@ -184,3 +220,15 @@ class _Streams:
         if moved != View.permutation(moved.source, range(len(moved.source))):
             tensor = self._emit(moved, [tensor])
         return Layout.of(whole_axes(view.result, result_order), view.result), tensor
+
+
+def _following(drivers: Sequence[Sequence[int]], result: Shape) -> list[int]:
+    """The axes of a view's result in the order of the source axes that they run along.
+
+    Where several slide along one, the longest takes its place. The others are taps, and go as far
+    in as they can without parting neighbours, so that a few rows are all that must be held.
+    """
+    runs = [sorted(axes, key=lambda axis: -result[axis]) for axes in drivers]
+    stops, taps = [a for run in runs for a in run[:1]], [a for run in runs for a in run[1:]]
+    inner = len(stops) - bool(runs and len(runs[-1]) == 1)
+    return list(dict.fromkeys([*stops[:inner], *taps, *stops[inner:]]))

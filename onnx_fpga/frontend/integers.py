@@ -6,10 +6,9 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto, helper
 
-from onnx_fpga.frontend.value import Scaled, Value, emit
-from onnx_fpga.ir.ops import Combiner, MatMul
-from onnx_fpga.ir.spans import sum_span
-from onnx_fpga.ir.types import FLOAT32, INT64, DType, Span, extremes, holds, narrowest_integer
+from onnx_fpga.frontend.value import Scaled, Value, broadcast_shape, with_rank
+from onnx_fpga.ir.ops import Combiner
+from onnx_fpga.ir.types import FLOAT32, DType, Span, extremes, holds, narrowest_integer
 
 _SUB_BYTE_SPANS: dict[DType, Span] = {
     helper.tensor_dtype_to_np_dtype(TensorProto.INT4): (-8, 7),
@@ -45,6 +44,10 @@ def _single(value: Value) -> float | None:
     return float(numbers[0]) if len(numbers) == 1 else None
 
 
+def _covers(x: Value, other: Value) -> bool:
+    return broadcast_shape(x.shape, other.shape) == x.shape
+
+
 def centred(codes: Value, zero: Value) -> Value:
     """`codes - zero`, in a type that holds it."""
     (low, high), (least, most) = codes.tensor.span, zero.tensor.span
@@ -65,9 +68,8 @@ def dequantise(codes: Value, scale: Value, zero: Value, dtype: DType) -> Value:
             codes, zero, offset = centred(codes, zero), Value.of(0), 0
         if factor is not None and 0 < factor < np.inf:
             return Scaled(codes, Value.of(factor, FLOAT32), int(offset), dtype).dequantised()
-        if codes.constant is not None and scale.constant is not None:
-            scales = Value.of(np.broadcast_to(scale.constant, codes.shape))
-            return Scaled(codes, scales, 0, dtype).dequantised()
+        if codes.rank and scale.constant is not None and _covers(codes, scale):
+            return Scaled(codes, with_rank(scale, codes.rank), int(offset), dtype).dequantised()
     steps = codes.cast(FLOAT32) if offset == 0 else codes.cast(FLOAT32) - zero.cast(FLOAT32)
     return (steps * scale).cast(dtype)
 
@@ -84,11 +86,11 @@ def common_scale(parts: Sequence[Value]) -> list[Scaled]:
     return scaled if len(scaled) == len(parts) and len(meanings) == 1 else []
 
 
-def _without_zero(x: Scaled) -> Value:
+def without_zero(x: Scaled) -> Value:
     return centred(x.codes, Value.of(x.zero))
 
 
-def _are_narrow(*factors: Scaled) -> bool:
+def are_narrow(*factors: Scaled) -> bool:
     return all(x.codes.tensor.bits <= _MAX_FACTOR_BITS for x in factors)
 
 
@@ -99,7 +101,7 @@ def codes_for(combiner: Combiner, x: Value, terms: int) -> Scaled | None:
         return None
     if combiner != "add":
         return scaled
-    codes = _without_zero(scaled)
+    codes = without_zero(scaled)
     dtype = narrowest_integer((codes.tensor.span[0] * terms, codes.tensor.span[1] * terms))
     return replace(scaled, codes=codes.cast(dtype), zero=0)
 
@@ -108,43 +110,10 @@ def scaled_multiply(a: Value, b: Value) -> Value:
     """An elementwise product, as one integer multiply if both factors are run-time codes."""
     left, right = per_tensor(a), per_tensor(b)
     both_vary = a.constant is None and b.constant is None
-    if not (left and right and both_vary and _are_narrow(left, right)):
+    if not (left and right and both_vary and are_narrow(left, right)):
         return a * b
-    factors = _without_zero(left), _without_zero(right)
+    factors = without_zero(left), without_zero(right)
     corners = [x * y for x in factors[0].tensor.span for y in factors[1].tensor.span]
     dtype = narrowest_integer((min(corners), max(corners)))
     codes = factors[0].cast(dtype) * factors[1].cast(dtype)
     return Scaled(codes, left.scale * right.scale, 0, a.dtype).dequantised()
-
-
-def scaled_product(op: MatMul, left: Value, right: Value) -> Value | None:
-    """A matrix product without its bias, summed in integers. None unless both sides have codes
-    and the scales can be taken out of the sum."""
-    x, w = per_tensor(left), right.scaled
-    if x is None or w is None or not _are_narrow(x, w):
-        return None
-    scale = w.scale
-    if scale.rank:
-        scales = scale.require_constant("scale")
-        # The zeros that pad a transposed convolution's weights have no scale of their own.
-        highest, lowest = scales.max(2, keepdims=True), scales.min(2, keepdims=True)
-        common = np.where(highest > 0, highest, lowest)
-        if np.any((scales != common) & (w.codes.constant != 0)):
-            return None
-        scale = Value.of(common.transpose(0, 2, 1, 3))
-    total = _integer_product(op, x, _without_zero(w))
-    if not scale.rank:
-        return Scaled(total, x.scale * scale, 0, left.dtype).dequantised()
-    return (total.cast(FLOAT32) * (x.scale * scale)).cast(left.dtype)
-
-
-def _integer_product(op: MatMul, x: Scaled, weights: Value) -> Value:
-    if weights.constant is None or op.batch > 1 or not x.zero:
-        inputs = [_without_zero(x), weights]
-    else:
-        # With the zero point in the bias, the input stays as narrow as it came.
-        bias = Value.of(-x.zero * weights.constant.sum(2, INT64)[0])
-        inputs = [x.codes, weights, bias.cast(narrowest_integer(bias.tensor.span))]
-    op = replace(op, has_bias=len(inputs) == 3)
-    dtype = narrowest_integer(sum_span(op, [value.tensor for value in inputs]), signed=True)
-    return emit(replace(op, dtype=dtype), *inputs)

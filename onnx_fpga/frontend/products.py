@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 from typing import TypeAlias
 
 from onnx_fpga.frontend.builder import require
-from onnx_fpga.frontend.integers import scaled_product
+from onnx_fpga.frontend.integer_products import scaled_product
 from onnx_fpga.frontend.tensors import full
 from onnx_fpga.frontend.value import Value, broadcast_shape, emit
 from onnx_fpga.ir.ops import MatMul

@@ -9,6 +9,10 @@ from onnx_fpga.frontend.value import Function
 OpKey: TypeAlias = tuple[str, str]
 OpTable: TypeAlias = dict[OpKey, Callable[..., Any]]
 
+MICROSOFT = "com.microsoft"
+# Early exports of QONNX left the domain empty.
+QONNX_DOMAINS = ("qonnx.custom_op.general", "finn.custom_op.general", "onnx.brevitas", "")
+
 BUILT_IN_OPS: OpTable = {}
 USER_OPS: OpTable = {}
 
@@ -27,6 +31,15 @@ def _registrar(table: OpTable, op_type: str, domain: str) -> Callable[[Function]
 
 def built_in(op_type: str, domain: str = "") -> Callable[[Function], Function]:
     return _registrar(BUILT_IN_OPS, op_type, domain)
+
+
+def built_in_qonnx(op_type: str) -> Callable[[Function], Function]:
+    def register(function: Function) -> Function:
+        for domain in QONNX_DOMAINS:
+            built_in(op_type, domain)(function)
+        return function
+
+    return register
 
 
 def register_op(op_type: str, domain: str = "") -> Callable[[Function], Function]:

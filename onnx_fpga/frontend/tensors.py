@@ -7,11 +7,24 @@ import numpy as np
 from onnx_fpga.frontend import limits
 from onnx_fpga.frontend.builder import require
 from onnx_fpga.frontend.integers import codes_for, common_scale
-from onnx_fpga.frontend.value import Value, broadcast_shape, emit, equal, is_nan, where, with_rank
-from onnx_fpga.ir.ops import Combiner, Concat, Lookup, Reduce
+from onnx_fpga.frontend.value import (
+    Value,
+    broadcast_shape,
+    clamp,
+    emit,
+    equal,
+    is_nan,
+    where,
+    with_rank,
+)
+from onnx_fpga.ir.formula import Formula
+from onnx_fpga.ir.ops import Combiner, Concat, Lookup, Map, Reduce
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import INT32, Array, DType, Scalar, extremes
 from onnx_fpga.ir.view import Index, View
+
+# Each lane has its own copy of such a table, and a larger one may be better off in DRAM.
+_MAX_ELEMENTWISE_TABLE = 2**13
 
 
 def checked_axis(axis: int, rank: int) -> int:
@@ -141,7 +154,26 @@ def stack(parts: Sequence[Value], axis: int) -> Value:
 def lookup(table: Value, indices: Value) -> Value:
     """Rows of a [batch, entries, width] table, at [batch, count] indices."""
     require(table.shape[1] or not indices.shape.size, "it reads from an empty tensor")
+    is_small_list = table.shape.size == table.shape[1] <= _MAX_ELEMENTWISE_TABLE
+    if is_small_list and table.constant is not None and indices.constant is None:
+        return _tabulated(table.constant.ravel(), indices).reshape(*indices.shape, 1)
     return emit(Lookup(table.shape, indices.shape[1]), table, indices)
+
+
+def _tabulated(entries: Array, indices: Value) -> Value:
+    """A lookup as an elementwise op, which fuses with others and has any number of lanes."""
+    low, high = indices.tensor.span
+    if low < 0 or high >= len(entries):
+        indices = clamp(indices, 0, min(len(entries) - 1, high) if high >= 0 else 0)
+    spare = (1 << (len(entries) - 1).bit_length()) - len(entries)
+    formula = Formula.operand(0, indices.dtype).cast(INT32)
+    table = formula.looked_up(np.pad(entries, (0, spare), mode="edge"))
+    return emit(Map(table, (indices.shape,)), indices)
+
+
+def elements(vector: Value, indices: Value) -> Value:
+    """The elements of a vector at indices of any shape."""
+    return lookup(vector.reshape(1, -1, 1), indices.reshape(1, -1)).reshape(*indices.shape)
 
 
 def take_along(x: Value, indices: Value, axis: int) -> Value:
@@ -167,11 +199,19 @@ def reduce(combiner: Combiner, x: Value, axes: Iterable[int]) -> Value:
     return emit(op, x) if op.axes else x
 
 
+def divide(a: Value, b: Value) -> Value:
+    # Only a power of two has an exact reciprocal. With any other, 41 ones have a mean under 1.
+    if b.constant is not None and b.dtype.kind == "f":
+        inverse = 1 / b
+        mantissas = np.frexp([b.constant, inverse.require_constant("divisor")])[0]
+        if np.all(abs(mantissas) == 0.5):
+            return a * inverse
+    return a / b
+
+
 def mean(x: Value, axes: Sequence[int]) -> Value:
     total, count = reduce("add", x, axes), Shape(x.shape[axis] for axis in axes).size
-    if count == 1:
-        return total
-    return total * (1 / count) if x.dtype.kind == "f" and count else total / count
+    return total if count == 1 else divide(total, Value.of(count, x.dtype))
 
 
 def matches(x: Value, extreme: Value) -> Value:

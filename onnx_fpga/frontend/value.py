@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from onnx_fpga.errors import UnsupportedError
 from onnx_fpga.frontend.builder import NeedsConstant, current, require
+from onnx_fpga.frontend.scales import moved_scale
 from onnx_fpga.ir.formula import Formula
 from onnx_fpga.ir.graph import Tensor
 from onnx_fpga.ir.op import Op
@@ -130,7 +131,7 @@ class Scaled:
     """The floats `(codes - zero) * scale`. Ops that can work on the codes do so, and the floats
     that nothing then reads are never built.
 
-    `scale` is a float32 constant: a positive scalar or, for constant codes, one per element.
+    `scale` is a float32 constant: a positive scalar, or an array that broadcasts to the codes.
     """
 
     codes: Value
@@ -149,7 +150,7 @@ class Scaled:
 
 def emit(op: Op, *inputs: Value) -> Value:
     if (scaled := inputs[0].scaled) and (moved := _moved(op, scaled)):
-        if moved.codes.constant is None:
+        if moved.codes.constant is None and not moved.scale.rank:
             return moved.dequantised()
         return Value(current().emit(op, [inputs[0].tensor]), moved)
     return Value(current().emit(op, [value.tensor for value in inputs]))
@@ -164,7 +165,11 @@ def _moved(op: Op, x: Scaled) -> Scaled | None:
         if op.fill != 0:
             return None
         for_codes = replace(op, fill=x.zero)
-    scale = emit(op, x.scale) if x.scale.rank else x.scale
+    scale = x.scale
+    if scale.rank:
+        if (array := moved_scale(op, scale.require_constant("scale"))) is None:
+            return None
+        scale = Value.of(array)
     return replace(x, codes=emit(for_codes, x.codes), scale=scale)
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from onnx_fpga.frontend.builder import require, require_choice
 from onnx_fpga.frontend.tensors import move_axis, view
@@ -110,3 +112,15 @@ def pooling_windows(x: Value, axes: Sequence[Slide], fill: Scalar) -> tuple[Valu
     shape = Shape((x.shape[0], *(s.count for s in axes), x.shape[1], *(s.taps for s in axes)))
     coordinates = [Index.of({0: 1}), Index.of({1 + rank: 1}), *_coordinates(axes, 2 + rank)]
     return view(x, shape, coordinates, fill), range(2 + rank, len(shape))
+
+
+def with_channels_last(function: Callable[..., Any], images: int = 1) -> Callable[..., Value]:
+    """The first output of an NC... op, for which it and the first `images` inputs are N...C."""
+
+    @functools.wraps(function)
+    def lowering(*inputs: Value, **attributes: Any) -> Value:
+        turned = [move_axis(x, -1, 1) for x in inputs[:images]]
+        result = function(*turned, *inputs[images:], **attributes)
+        return move_axis(result if isinstance(result, Value) else result[0], 1, -1)
+
+    return lowering

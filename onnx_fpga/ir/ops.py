@@ -13,7 +13,7 @@ import numpy as np
 from onnx_fpga.ir.formula import Formula
 from onnx_fpga.ir.op import Op
 from onnx_fpga.ir.shape import Shape, axis_runs, common_refinement
-from onnx_fpga.ir.types import Array, DType, working_type
+from onnx_fpga.ir.types import FLOAT32, Array, DType, working_type
 
 Combiner: TypeAlias = Literal["add", "mul", "min", "max"]
 _UFUNCS: dict[Combiner, np.ufunc] = {
@@ -191,7 +191,8 @@ class MatMul(Op):
     gives [batch, rows, groups, columns].
 
     Further inputs hold a value per group and column: first the bias, if there is one, then the
-    `parameters` operands that `epilogue` takes after the sum.
+    `parameters` operands that `epilogue` takes after the sum. The weights of a float32 product may
+    be integers of one byte, which are converted as they are multiplied.
     """
 
     batch: int
@@ -222,7 +223,9 @@ class MatMul(Op):
 
     def result_type(self, inputs: Sequence[DType]) -> DType:
         # Narrow integers may be summed in a wider type. Floats keep theirs.
-        summed = inputs[: 2 + self.has_bias]
+        summed = list(inputs[: 2 + self.has_bias])
+        if self.dtype == FLOAT32 and summed[1].kind in "iu" and summed[1].itemsize == 1:
+            summed[1] = self.dtype
         if any(t != self.dtype and not {t.kind, self.dtype.kind} <= {"i", "u"} for t in summed):
             raise TypeError(f"it cannot sum {', '.join(map(str, summed))} in {self.dtype}")
         if self.epilogue:

@@ -1,14 +1,42 @@
 """Activations. Those that are not here are expanded from ONNX's function bodies."""
 
 import math
+from collections.abc import Mapping
+
+import numpy as np
 
 from onnx_fpga.errors import UnsupportedError
 from onnx_fpga.frontend.builder import current, require_choice
 from onnx_fpga.frontend.integers import per_tensor
+from onnx_fpga.frontend.lowering import call_op
 from onnx_fpga.frontend.registry import built_in
 from onnx_fpga.frontend.tensors import full
 from onnx_fpga.frontend.value import Value, apply, clamp, integer, where, widened
-from onnx_fpga.ir.types import BOOL
+from onnx_fpga.ir.types import BOOL, INT64, extremes
+
+# The activations that an op may name in an attribute, and the parameters of each, in order.
+PARAMETERS = {
+    "Relu": (), "Tanh": (), "Sigmoid": (), "Softsign": (), "Softplus": (), "HardSwish": (),
+    "LeakyRelu": ("alpha",), "ThresholdedRelu": ("alpha",), "Elu": ("alpha",), "Celu": ("alpha",),
+    "Affine": ("alpha", "beta"), "ScaledTanh": ("alpha", "beta"), "HardSigmoid": ("alpha", "beta"),
+    "ParametricSoftplus": ("alpha", "beta"), "Selu": ("alpha", "gamma"), "Clip": ("min", "max"),
+}  # fmt: skip
+
+
+def named(name: str, x: Value, parameters: Mapping[str, float]) -> Value:
+    """One of the activations in `PARAMETERS`."""
+    alpha, beta = parameters.get("alpha", 1.0), parameters.get("beta", 1.0)
+    match name:
+        case "Affine":
+            return x * alpha + parameters.get("beta", 0.0)
+        case "ScaledTanh":
+            return apply("tanh", x * beta) * alpha
+        case "ParametricSoftplus":
+            return softplus(x * beta) * alpha
+        case "Clip":
+            return clip(x, **parameters)
+    result: Value = call_op(name, x, outputs=1, **parameters)
+    return result
 
 
 @built_in("Relu")
@@ -30,8 +58,32 @@ def prelu(x: Value, slope: Value) -> Value:
 
 @built_in("Clip")
 def clip(x: Value, min: Value | float | None = None, max: Value | float | None = None) -> Value:
+    if 6 <= current().opset < 11:
+        # The attributes have finite defaults.
+        largest = float(np.finfo(np.float32).max)
+        min, max = -largest if min is None else min, largest if max is None else max
     x = x if min is None else apply("max", x, min)
     return x if max is None else apply("min", x, max)
+
+
+@built_in("Shrink")
+def shrink(x: Value, *, bias: float = 0.0, lambd: float = 0.5) -> Value:
+    if x.dtype.kind == "f":
+        return where(x < -lambd, x + bias, where(x > lambd, x - bias, 0))
+    below = ~_exceeds(x, math.ceil(-lambd) - 1)
+    return where(below, _moved(x, bias), where(_exceeds(x, math.floor(lambd)), _moved(x, -bias), 0))
+
+
+def _exceeds(x: Value, bound: int) -> Value:
+    lowest, highest = extremes(x.dtype)
+    return x >= lowest if bound < lowest else x > (bound if bound < highest else highest)
+
+
+def _moved(x: Value, distance: float) -> Value:
+    """An integer plus any number, rounded towards zero."""
+    whole = math.floor(distance)
+    floor = x + Value.of(whole, INT64).cast(x.dtype)
+    return floor if whole == distance else floor + (~_exceeds(x, -whole - 1)).cast(x.dtype)
 
 
 @built_in("Sigmoid")

@@ -40,7 +40,7 @@ def normalizer(x: Value, *, norm: str = "MAX") -> Value:
         size = (
             tensors.reduce("add", abs(x), last) if norm == "L1" else tensors.reduce("max", x, last)
         )
-    return x * where(equal(size, 0), 1, 1 / size)
+    return x / where(equal(size, 0), 1, size)
 
 
 @built_in("LinearRegressor", _DOMAIN)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx_fpga.frontend import tensors
+from onnx_fpga.frontend import limits, tensors
 from onnx_fpga.frontend.builder import require, require_choice
 from onnx_fpga.frontend.products import grouped_product
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.value import Value
+from onnx_fpga.frontend.value import Value, integers
 from onnx_fpga.frontend.windows import (
     AUTO_PADS,
     Slide,
@@ -157,3 +157,34 @@ def _transposed_convolution(
         for n, slide in enumerate(forward)
     }
     return tensors.select(tensors.move_axis(y, -1, 1), crops)
+
+
+@built_in("Col2Im")
+def columns_to_image(
+    x: Value,
+    image_shape: Value,
+    block_shape: Value,
+    *,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Value:
+    """Along one axis after another, each element sums the taps that fall on it."""
+    image, block = integers(image_shape, "image_shape"), Shape(integers(block_shape, "block_shape"))
+    blank = tensors.full((1, 1, *image), 0, x.dtype)
+    axes = slides(blank, block, strides, dilations, pads, "NOTSET")
+    rank = len(axes)
+    x = x.reshape(x.shape[0], x.shape[1] // block.size, *block, *(slide.count for slide in axes))
+    x = x.transpose(0, 1, *(2 + n + half for n in range(rank) for half in (0, rank)))
+    for axis, slide in enumerate(axes, 2):
+        limits.check_table(slide.size * slide.taps)
+        taps = np.arange(slide.taps)
+        travel = np.arange(slide.size)[:, None] + slide.before - taps * slide.dilation
+        stop, between = np.divmod(travel, slide.stride)
+        hits = (between == 0) & (stop >= 0) & (stop < slide.count)
+        before, after = x.shape[:axis], x.shape[axis + 2 :]
+        sources = np.where(hits, taps * slide.count + stop, -1).ravel()
+        terms = tensors.take(x.reshape(*before, -1, *after), axis, sources)
+        terms = terms.reshape(*before, slide.size, slide.taps, *after)
+        x = tensors.reduce("add", terms, [axis + 1]).reshape(*before, slide.size, *after)
+    return x

@@ -8,12 +8,12 @@ from onnx import defs, helper
 
 from onnx_fpga.frontend import schemas
 from onnx_fpga.frontend.builder import current, require, require_choice
-from onnx_fpga.frontend.integers import scaled_multiply
+from onnx_fpga.frontend.integers import byte_type, code_span, declared_as, scaled_multiply
 from onnx_fpga.frontend.loading import element_type
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.tensors import broadcast_to
+from onnx_fpga.frontend.tensors import broadcast_to, divide
 from onnx_fpga.frontend.value import Value, apply, broadcast_shape, equal, is_nan, where, widened
-from onnx_fpga.ir.types import FLOAT64, STREAM_TYPES
+from onnx_fpga.ir.types import FLOAT64, INT32, STREAM_TYPES, Span
 
 _FLOAT_FUNCTIONS = (
     "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log1p Sin Sinh Sqrt "
@@ -81,18 +81,12 @@ def where_op(condition: Value, x: Value, y: Value) -> Value:
 @built_in("Mean")
 @widened
 def mean(*inputs: Value) -> Value:
-    return _fold("add", *inputs) * (1 / len(inputs))
+    return divide(_fold("add", *inputs), Value.of(len(inputs), inputs[0].dtype))
 
 
 @built_in("Div")
 def div(a: Value, b: Value) -> Value:
-    # Only a power of two has an exact reciprocal, and a Floor or Round may follow.
-    if b.constant is not None and b.dtype.kind == "f":
-        inverse = 1 / b
-        mantissas = np.frexp([b.constant, inverse.require_constant("divisor")])[0]
-        if np.all(abs(mantissas) == 0.5):
-            return a * inverse
-    return a / b
+    return divide(a, b)
 
 
 @built_in("Reciprocal")
@@ -124,8 +118,9 @@ def power(x: Value, y: Value | float) -> Value:
         exponent = float(y.constant.item())
         if exponent.is_integer() and 1 <= exponent <= _LARGEST_MULTIPLIED_POWER:
             return _multiplied_power(x, int(exponent))
-        if exponent == 0.5:
-            return float_function("sqrt", x)
+        if exponent == 0.5 and x.dtype.kind == "f":
+            # Unlike a square root, a power takes -inf to inf and -0.0 to 0.0.
+            return where(equal(x, -np.inf), np.inf, abs(apply("sqrt", x)))
     if x.dtype.kind not in "iu":
         return apply("pow", x, y.cast(x.dtype))
     result = apply("pow", x.cast(FLOAT64), y.cast(FLOAT64))
@@ -161,11 +156,19 @@ def bit_shift(x: Value, y: Value, *, direction: str) -> Value:
     return shifted if direction == "RIGHT" and x.dtype.kind == "i" else where(in_range, shifted, 0)
 
 
+def _low_bits(x: Value, span: Span) -> Value:
+    """Wraps into the span of a type of less than a byte. Floats lose their fraction first."""
+    low, high = span
+    return ((x.cast(INT32) & (high - low)) ^ -low) + low
+
+
 @built_in("Cast")
 def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     dtype = element_type(to)
+    if x.constant is None and byte_type(dtype) != dtype:
+        return declared_as(_low_bits(x, code_span(dtype)).cast(byte_type(dtype)), dtype)
     if x.constant is None or (dtype in STREAM_TYPES and x.dtype.kind != "O"):
-        return x.cast(dtype)
+        return Value(x.tensor) if x.sub_byte is not None and dtype == x.dtype else x.cast(dtype)
     # Saturation and rounding concern only types that exist here as constants.
     node = helper.make_node("Cast", ["x"], ["y"], to=to, saturate=saturate, round_mode=round_mode)
     opset = max(current().opset, defs.get_schema("Cast").since_version)

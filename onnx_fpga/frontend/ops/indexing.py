@@ -12,6 +12,7 @@ from onnx_fpga.frontend.value import Value, apply, emit, equal, integer, where, 
 from onnx_fpga.ir.ops import Combiner, Scatter
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import INT64, Array
+from onnx_fpga.ir.view import Index
 
 _COMBINERS: dict[str, Combiner | None] = {
     "none": None, "add": "add", "mul": "mul", "min": "min", "max": "max",
@@ -23,6 +24,8 @@ def _wrapped(indices: Value, size: int | Array) -> Value:
     if indices.constant is not None:
         inside = (indices.constant >= -size) & (indices.constant < size)
         require(np.all(inside), f"an index is outside an axis of size {size}")
+    if indices.tensor.span[0] >= 0:
+        return indices
     return where(indices < 0, indices + size, indices)
 
 
@@ -41,12 +44,28 @@ def _read_rows(table: Value, indices: Value) -> Value:
     return tensors.lookup(table, indices)
 
 
+def _as_window(x: Value, axis: int, rows: Array) -> Value | None:
+    """Indices that step evenly along two axes are a sliding window, as PyTorch's unfold writes."""
+    if rows.ndim != 2 or min(rows.shape) < 2:
+        return None
+    first = int(rows[0, 0])
+    steps = {axis: int(rows[1, 0]) - first, axis + 1: int(rows[0, 1]) - first}
+    shape, index = resized(x.shape, axis, *rows.shape), Index.of(steps, first)
+    if min(steps.values()) <= 0 or not np.array_equal(index.evaluate(shape).squeeze(), rows):
+        return None
+    coordinates = [Index.of({other + (other > axis): 1}) for other in range(x.rank)]
+    coordinates[axis] = index
+    return tensors.view(x, shape, coordinates)
+
+
 @built_in("Gather")
 def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     axis = checked_axis(axis, x.rank)
     rows = _wrapped(indices, x.shape[axis]).reshape(indices.shape.size)
     shape = resized(x.shape, axis, *indices.shape)
     if rows.constant is not None:
+        if (window := _as_window(x, axis, rows.constant.reshape(indices.shape))) is not None:
+            return window
         return tensors.take(x, axis, rows.constant).reshape(*shape)
     outer, size, inner = tensors.around(x.shape, axis)
     if x.constant is not None:

@@ -26,7 +26,7 @@ def _register_softmax(op_type: str, function: Callable[[Value, Sequence[int]], V
         return function(x, range(checked_axis(1 if axis is None else axis, x.rank), x.rank))
 
 
-def _softmax(x: Value, axes: Sequence[int]) -> Value:
+def softmax(x: Value, axes: Sequence[int]) -> Value:
     wide = x.cast(working_type(x.dtype))
     # ONNX's definition keeps the exponentials and their sum in the input's type. float16 answers
     # match it only if they round there too, which is safe while the sum cannot overflow.
@@ -49,7 +49,7 @@ def _hardmax(x: Value, axes: Sequence[int]) -> Value:
     return equal(tensors.iota(rows.shape, axis), first).cast(x.dtype).reshape(*x.shape)
 
 
-_register_softmax("Softmax", _softmax)
+_register_softmax("Softmax", softmax)
 _register_softmax("LogSoftmax", _log_softmax)
 _register_softmax("Hardmax", _hardmax)
 
@@ -151,12 +151,16 @@ def layer_normalization(
 
 
 @built_in("RMSNormalization")
+@built_in("SimplifiedLayerNormalization")
 def rms_normalization(
     x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Value:
+) -> list[Value]:
+    """Only onnxruntime's older op, the second name, has the second output."""
     wide = _stashed(x, stash_type)
     squares = mean(wide * wide, range(checked_axis(axis, x.rank), x.rank))
-    return (wide * _inverse_root(squares + epsilon) * scale.cast(wide.dtype)).cast(scale.dtype)
+    inverse = _inverse_root(squares + epsilon)
+    result = (wide * inverse * scale.cast(wide.dtype)).cast(scale.dtype)
+    return [result, inverse.cast(element_type(stash_type))] if current().outputs > 1 else [result]
 
 
 @built_in("LpNormalization")
@@ -164,7 +168,7 @@ def rms_normalization(
 def lp_normalization(x: Value, *, axis: int = -1, p: int = 2) -> Value:
     require_choice("p", p, [1, 2])
     norm = power(reduce("add", x * x if p == 2 else abs(x), [checked_axis(axis, x.rank)]), 1 / p)
-    return x * where(equal(norm, 0), 0, 1 / norm)
+    return where(equal(norm, 0), 0, x / norm)
 
 
 @built_in("LRN")

@@ -22,11 +22,11 @@ def _channels_first(pooled: Value, rank: int) -> Value:
     return tensors.move_axis(pooled.reshape(*pooled.shape[:rank]), -1, 1)
 
 
-def _pool(combiner: Combiner, x: Value, axes: Sequence[Slide]) -> Value:
+def pool(combiner: Combiner, x: Value, axes: Sequence[Slide]) -> Value:
     if all(slide.is_whole for slide in axes):
         return tensors.reduce(combiner, x, range(2, x.rank))
     if scaled := codes_for(combiner, x, Shape(slide.taps for slide in axes).size):
-        return scaled.with_codes(_pool(combiner, scaled.codes, axes))
+        return scaled.with_codes(pool(combiner, scaled.codes, axes))
     windows, taps = pooling_windows(x, axes, tensors.identity_of(combiner, x.dtype))
     return _channels_first(tensors.reduce(combiner, windows, taps), x.rank)
 
@@ -44,7 +44,7 @@ def max_pool(
     strides: Sequence[int] | None = None,
 ) -> list[Value]:
     axes = slides(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    maxima = _pool("max", x, axes)
+    maxima = pool("max", x, axes)
     if current().outputs == 1:
         return [maxima]
     image = Shape(x.shape[2:])
@@ -101,7 +101,7 @@ def average_pool(
     counts = Value.of(1.0)
     for n, slide in enumerate(axes):
         counts = counts * tensors.along(_taps_counted(slide, count_include_pad), 2 + n, x.rank)
-    return _pool("add", x, axes) * (1 / apply("max", counts, 1)).cast(x.dtype)
+    return tensors.divide(pool("add", x, axes), apply("max", counts, 1).cast(x.dtype))
 
 
 @built_in("LpPool")
@@ -118,7 +118,7 @@ def lp_pool(
     strides: Sequence[int] | None = None,
 ) -> Value:
     axes = slides(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    return power(_pool("add", power(abs(x), p), axes), 1 / p)
+    return power(pool("add", power(abs(x), p), axes), 1 / p)
 
 
 @built_in("GlobalAveragePool")

@@ -8,16 +8,19 @@ from onnx_fpga.frontend.builder import current, require
 from onnx_fpga.frontend.integers import dequantise
 from onnx_fpga.frontend.ops import activations, elementwise, pooling
 from onnx_fpga.frontend.ops.convolution import conv
-from onnx_fpga.frontend.ops.quantisation import dequantize_linear, quantize_linear
+from onnx_fpga.frontend.ops.quantisation import (
+    dequantize_linear,
+    dynamic_quantize_linear,
+    quantize_linear,
+)
 from onnx_fpga.frontend.products import matmul
-from onnx_fpga.frontend.registry import BUILT_IN_OPS, built_in
+from onnx_fpga.frontend.registry import BUILT_IN_OPS, MICROSOFT, built_in
 from onnx_fpga.frontend.value import Value, apply, clamp, where
+from onnx_fpga.frontend.windows import with_channels_last
 from onnx_fpga.ir.types import FLOAT32, FLOAT64, INT32, DType, extremes
 
-_MICROSOFT = "com.microsoft"
-
-built_in("QuantizeLinear", _MICROSOFT)(quantize_linear)
-built_in("DequantizeLinear", _MICROSOFT)(dequantize_linear)
+built_in("QuantizeLinear", MICROSOFT)(quantize_linear)
+built_in("DequantizeLinear", MICROSOFT)(dequantize_linear)
 
 
 def _steps(codes: Value, zero: Value | None, axis: int) -> Value:
@@ -50,6 +53,25 @@ def matmul_integer(
     a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
 ) -> Value:
     return _sums(matmul(_steps(a, a_zero, -2), _steps(b, b_zero, -1))).cast(INT32)
+
+
+@built_in("MatMulIntegerToFloat", MICROSOFT)
+def matmul_integer_to_float(
+    a: Value, b: Value, a_scale: Value, b_scale: Value,
+    a_zero: Value | None = None, b_zero: Value | None = None, bias: Value | None = None,
+) -> Value:  # fmt: skip
+    sums = matmul_integer(a, b, a_zero, b_zero)
+    factor = _along(a_scale, -1, sums.rank).cast(FLOAT32) * b_scale.cast(FLOAT32)
+    result = sums.cast(FLOAT32) * factor
+    return (result if bias is None else result + bias.cast(FLOAT32)).cast(a_scale.dtype)
+
+
+@built_in("DynamicQuantizeMatMul", MICROSOFT)
+def dynamic_quantize_matmul(
+    a: Value, b: Value, b_scale: Value, b_zero: Value | None = None, bias: Value | None = None
+) -> Value:
+    codes, scale, zero = dynamic_quantize_linear(a)
+    return matmul_integer_to_float(codes, b, scale, b_scale, zero, b_zero, bias)
 
 
 @built_in("ConvInteger")
@@ -88,7 +110,7 @@ def qlinear_conv(
     return _saturated(apply("rint", steps), y_zero.dtype)
 
 
-@built_in("QGemm", _MICROSOFT)
+@built_in("QGemm", MICROSOFT)
 def qgemm(
     a: Value, a_scale: Value, a_zero: Value | None,
     b: Value, b_scale: Value, b_zero: Value | None = None,
@@ -99,10 +121,10 @@ def qgemm(
     sums = matmul_integer(a, b, a_zero, b_zero)
     sums = sums if c is None else sums + c
     factor = a_scale.reshape() * alpha * _along(b_scale, 1, 2)
-    if y_scale is None:
+    factor = factor if y_scale is None else factor / y_scale.reshape()
+    if y_zero is None:
         return sums.cast(FLOAT32) * factor
-    zero = Value.of(0, a.dtype) if y_zero is None else y_zero.reshape()
-    return _requantised(sums, factor / y_scale.reshape(), zero)
+    return _requantised(sums, factor, y_zero.reshape())
 
 
 def _quantised_like(like: Value, y: Value, scale: Value, zero: Value | None) -> Value:
@@ -110,7 +132,7 @@ def _quantised_like(like: Value, y: Value, scale: Value, zero: Value | None) -> 
 
 
 def _register_unary(op_type: str, function: Callable[..., Value]) -> None:
-    @built_in(op_type, _MICROSOFT)
+    @built_in(op_type, MICROSOFT)
     def lowering(
         x: Value, x_scale: Value, x_zero: Value | None,
         y_scale: Value, y_zero: Value | None = None,
@@ -121,7 +143,7 @@ def _register_unary(op_type: str, function: Callable[..., Value]) -> None:
 
 
 def _register_binary(op_type: str, function: Callable[[Value, Value], Value]) -> None:
-    @built_in(op_type, _MICROSOFT)
+    @built_in(op_type, MICROSOFT)
     def lowering(
         a: Value, a_scale: Value, a_zero: Value | None,
         b: Value, b_scale: Value, b_zero: Value | None,
@@ -131,13 +153,13 @@ def _register_binary(op_type: str, function: Callable[[Value, Value], Value]) ->
         return _quantised_like(a, y, y_scale, y_zero)
 
 
-def _in_either_layout(pool: Callable[..., Value]) -> Callable[..., Value]:
-    def pooled(x: Value, *, channels_last: int = 0, **attributes: Any) -> Value:
-        if not channels_last:
-            return pool(x, **attributes)
-        return tensors.move_axis(pool(tensors.move_axis(x, -1, 1), **attributes), 1, -1)
+def _in_either_layout(function: Callable[..., Any]) -> Callable[..., Value]:
+    def lowering(*inputs: Value, channels_last: int = 0, **attributes: Any) -> Value:
+        chosen = with_channels_last(function) if channels_last else function
+        result: Value = chosen(*inputs, **attributes)
+        return result
 
-    return pooled
+    return lowering
 
 
 def _softmax(x: Value, *, opset: int, axis: int = -1) -> Value:
@@ -146,6 +168,8 @@ def _softmax(x: Value, *, opset: int, axis: int = -1) -> Value:
     return result
 
 
+built_in("QLinearConv", MICROSOFT)(_in_either_layout(qlinear_conv))
+built_in("NhwcMaxPool", MICROSOFT)(with_channels_last(pooling.max_pool))
 _register_unary("QLinearSigmoid", activations.sigmoid)
 _register_unary("QLinearLeakyRelu", activations.leaky_relu)
 _register_unary("QLinearSoftmax", _softmax)
@@ -162,11 +186,11 @@ def _rescaled(triples: tuple[Value, ...], scale: Value, zero: Value) -> list[Val
     return [quantize_linear(part, scale, zero) for part in parts]
 
 
-@built_in("QLinearConcat", _MICROSOFT)
+@built_in("QLinearConcat", MICROSOFT)
 def qlinear_concat(y_scale: Value, y_zero: Value, *inputs: Value, axis: int) -> Value:
     return tensors.concat(_rescaled(inputs, y_scale, y_zero), axis)
 
 
-@built_in("QLinearWhere", _MICROSOFT)
+@built_in("QLinearWhere", MICROSOFT)
 def qlinear_where(condition: Value, *inputs: Value) -> Value:
     return where(condition, *_rescaled(inputs[:6], *inputs[6:]))

@@ -11,12 +11,12 @@ import numpy as np
 
 from onnx_fpga.frontend import tensors
 from onnx_fpga.frontend.builder import require, require_choice
-from onnx_fpga.frontend.lowering import call_op
+from onnx_fpga.frontend.ops.activations import PARAMETERS, named
 from onnx_fpga.frontend.products import matmul
 from onnx_fpga.frontend.registry import built_in
 from onnx_fpga.frontend.tensors import move_axis, pick
 from onnx_fpga.frontend.tracing import trace
-from onnx_fpga.frontend.value import Value, apply, clamp, emit, where, widened
+from onnx_fpga.frontend.value import Value, clamp, emit, where, widened
 from onnx_fpga.ir.ops import Recurrent
 
 Activation: TypeAlias = Callable[[Value], Value]
@@ -24,12 +24,6 @@ Activation: TypeAlias = Callable[[Value], Value]
 Update: TypeAlias = Callable[[list[Value], list[Value], list[Value]], list[Value]]
 
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
-# The parameters that each activation takes from `activation_alpha` and `activation_beta`.
-_PARAMETERS = {
-    "Relu": (), "Tanh": (), "Sigmoid": (), "Softsign": (), "Softplus": (),
-    "LeakyRelu": ("alpha",), "ThresholdedRelu": ("alpha",), "Elu": ("alpha",),
-    "Affine": ("alpha", "beta"), "ScaledTanh": ("alpha", "beta"), "HardSigmoid": ("alpha", "beta"),
-}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -145,16 +139,7 @@ def _gru_cell_reset_first(direction: Direction) -> Value:
 
 
 def _activation(name: str, parameters: dict[str, float], clip: float | None) -> Activation:
-    def activate(x: Value) -> Value:
-        x = x if clip is None else clamp(x, -clip, clip)
-        if name == "Affine":
-            return x * parameters.get("alpha", 1.0) + parameters.get("beta", 0.0)
-        if name == "ScaledTanh":
-            return apply("tanh", x * parameters.get("beta", 1.0)) * parameters.get("alpha", 1.0)
-        result: Value = call_op(name, x, outputs=1, **parameters)
-        return result
-
-    return activate
+    return lambda x: named(name, x if clip is None else clamp(x, -clip, clip), parameters)
 
 
 def _activations(
@@ -164,11 +149,11 @@ def _activations(
     clips: Sequence[float | None],
 ) -> Iterator[Activation]:
     unused = {"alpha": list(alphas), "beta": list(betas)}
-    spellings = {name.lower(): name for name in _PARAMETERS}
+    spellings = {name.lower(): name for name, keys in PARAMETERS.items() if {*keys} <= {*unused}}
     for given, clip in zip(names, clips):
         name = spellings.get(given.lower(), given)
-        require_choice("activations", name, list(_PARAMETERS))
-        parameters = {key: unused[key].pop(0) for key in _PARAMETERS[name] if unused[key]}
+        require_choice("activations", name, list(spellings.values()))
+        parameters = {key: unused[key].pop(0) for key in PARAMETERS[name] if unused[key]}
         yield _activation(name, parameters, clip)
 
 

@@ -1,33 +1,27 @@
-"""Reductions, running totals and ranking."""
+"""Reductions, searches and running totals."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
-from onnx_fpga.frontend import tensors
-from onnx_fpga.frontend.builder import require
-from onnx_fpga.frontend.ops.elementwise import float_function
+from onnx_fpga.frontend import integer_statistics, tensors
 from onnx_fpga.frontend.registry import built_in
 from onnx_fpga.frontend.tensors import checked_axis, iota, reduce
 from onnx_fpga.frontend.value import (
     Value,
     apply,
     emit,
-    equal,
     integer,
     integers,
-    is_nan,
     where,
     widened,
 )
 from onnx_fpga.ir.ops import Combiner, Scan
-from onnx_fpga.ir.types import BOOL, FLOAT64, INT32, INT64
+from onnx_fpga.ir.types import FLOAT32, FLOAT64, INT64
 
 Reduction: TypeAlias = Callable[[Value, Sequence[int]], Value]
-
-# Each round of TopK is a few engines. Past this many, comparing all pairs takes less hardware.
-_MOST_ROUNDS = 8
 
 
 def _drop_axes(x: Value, axes: Sequence[int], keepdims: int) -> Value:
@@ -58,15 +52,37 @@ def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
     return apply("log", reduce("add", apply("exp", x - shift), axes)) + shift
 
 
+@widened
+def _log_sum(x: Value, axes: Sequence[int]) -> Value:
+    if x.dtype.kind in "iu":
+        return _log_sum(x.cast(FLOAT32), axes).cast(x.dtype)
+    return apply("log", reduce("add", x, axes))
+
+
+def _magnitudes(x: Value, axes: Sequence[int]) -> Value:
+    return reduce("add", abs(x), axes)
+
+
+def _squares(x: Value, axes: Sequence[int]) -> Value:
+    return reduce("add", x * x, axes)
+
+
+def _by_type(for_floats: Reduction, for_integers: Reduction) -> Reduction:
+    return widened(lambda x, axes: (for_integers if x.dtype.kind in "iu" else for_floats)(x, axes))
+
+
 _register("ReduceSum", lambda x, axes: reduce("add", x, axes))
 _register("ReduceProd", lambda x, axes: reduce("mul", x, axes))
 _register("ReduceMin", lambda x, axes: reduce("min", x, axes))
 _register("ReduceMax", lambda x, axes: reduce("max", x, axes))
-_register("ReduceMean", widened(tensors.mean))
-_register("ReduceL1", lambda x, axes: reduce("add", abs(x), axes))
-_register("ReduceL2", widened(lambda x, axes: float_function("sqrt", reduce("add", x * x, axes))))
-_register("ReduceSumSquare", widened(lambda x, axes: reduce("add", x * x, axes)))
-_register("ReduceLogSum", widened(lambda x, axes: float_function("log", reduce("add", x, axes))))
+_register("ReduceMean", _by_type(tensors.mean, integer_statistics.mean))
+_register("ReduceL1", _by_type(_magnitudes, partial(integer_statistics.power_sum, power=1)))
+_register("ReduceSumSquare", _by_type(_squares, partial(integer_statistics.power_sum, power=2)))
+_register(
+    "ReduceL2",
+    _by_type(lambda x, axes: apply("sqrt", _squares(x, axes)), integer_statistics.length),
+)
+_register("ReduceLogSum", _log_sum)
 _register("ReduceLogSumExp", _log_sum_exp)
 
 
@@ -102,38 +118,3 @@ def _register_running_total(op_type: str, combiner: Combiner) -> None:
 
 _register_running_total("CumSum", "add")
 _register_running_total("CumProd", "mul")
-
-
-@built_in("TopK")
-def top_k(
-    x: Value, k: Value | int, *, axis: int = -1, largest: int = 1, sorted: int = 1
-) -> tuple[Value, Value]:
-    """The result is always sorted, which `sorted=0` allows."""
-    axis, count = checked_axis(axis, x.rank), integer(k, "k")
-    require(0 <= count <= x.shape[axis], f"k={count} does not suit axis {axis} of {x.shape}")
-    keys = where(is_nan(x), np.inf, x) if x.dtype.kind == "f" else x
-    search = _top_by_rounds if 0 < count <= _MOST_ROUNDS else _top_by_ranks
-    indices = search(keys, count, axis, bool(largest))
-    return tensors.take_along(x, indices, axis), indices.cast(INT64)
-
-
-def _top_by_rounds(keys: Value, count: int, axis: int, largest: bool) -> Value:
-    combiner: Combiner = "max" if largest else "min"
-    remaining, found = Value.of(True, BOOL), []
-    for _ in range(count):
-        candidates = where(remaining, keys, tensors.identity_of(combiner, keys.dtype))
-        hits = equal(keys, reduce(combiner, candidates, [axis])) & remaining
-        found.append(tensors.first_position(hits, axis))
-        remaining = remaining & ~equal(iota(keys.shape, axis), found[-1])
-    return tensors.concat(found, axis)
-
-
-def _top_by_ranks(keys: Value, count: int, axis: int, largest: bool) -> Value:
-    """An element's rank is the number of rivals that beat it. Of two equals the earlier wins."""
-    own, rival = tensors.insert_axis(keys, axis + 1, 1), tensors.insert_axis(keys, axis, 1)
-    earlier = iota(rival.shape, axis + 1) < iota(own.shape, axis)
-    beaten = (rival > own if largest else rival < own) | (equal(rival, own) & earlier)
-    ranks = reduce("add", beaten.cast(INT32), [axis + 1]).reshape(*rival.shape)
-    wanted = iota(tensors.resized(own.shape, axis, count), axis)
-    found = tensors.first_position(equal(ranks, wanted), axis + 1)
-    return _drop_axes(found, [axis + 1], keepdims=0)
