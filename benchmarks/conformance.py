@@ -12,35 +12,60 @@ from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import onnx
 from tqdm import tqdm
+
+from onnx_fpga.frontend.specialisation import specialise
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
-from node_cases import judge, node_cases  # noqa: E402
+from node_cases import as_array, judge, node_cases  # noqa: E402
 
+VERDICTS = ("passes", "constant", "refused", "wrong", "crashed")
 HEADING = """\
 # Operators
 
 `python benchmarks/conformance.py` writes this page. It runs ONNX {version}'s node cases through
 `onnx_fpga.backend` on the {runner}, at each case's own tolerance.
 
-Of {total:,} cases, **{passes:,} pass** and {refused:,} are refused with an `onnx_fpga.Error`.
-{wrong} are wrong and {crashed} crash.
+Of {total:,} cases, **{right:,} pass** and {refused:,} are refused with an `onnx_fpga.Error`.
+{wrong} are wrong and {crashed} crash. Of those that pass, **{passes:,}** get their outputs from
+their inputs at run time. In the other **{constant:,}** every output follows from shapes and
+settings, so the compiler works it out and a kernel only plays it back.
 
-Most refusals of a supported operator are for its types: strings, sequences, optionals, bfloat16
-and floats of 8 bits or fewer do not stream. "Expanded" counts the cases that spell an
-operator out as a graph of simpler ones.
+Most refusals of a supported operator are for its types: strings, bfloat16 and floats of 8 bits or
+fewer do not stream, and a sequence or an optional cannot be an input or an output. "Expanded"
+counts the cases that spell an operator out as a graph of simpler ones.
+
+The ops of QONNX, FINN and onnxruntime have no node cases. [Quantised models](quantisation.md) lists
+the quantised ones. These float ops of onnxruntime compile too:
+
+| Kind | Ops |
+|---|---|
+| Products | `FusedConv`, `FusedGemm`, `FusedMatMul`, `TransposeMatMul` |
+| Activations | `Gelu`, `BiasGelu`, `FastGelu`, `QuickGelu` |
+| Normalisations | `SimplifiedLayerNormalization`, `SkipLayerNormalization`, \
+`SkipSimplifiedLayerNormalization`, `EmbedLayerNormalization` |
+| Attention | `Attention`, `MultiHeadAttention`, `GroupQueryAttention`, `RotaryEmbedding` |
 
 | Operator | Cases that pass | Expanded |
 |---|---|---|
 """
 
 
+def has_constant_outputs(case):
+    inputs = map(np.asarray, map(as_array, case.data_sets[0][0]))
+    graph, _ = specialise(case.model, dict(zip((i.name for i in case.model.graph.input), inputs)))
+    return all(port.tensor.value is not None for port in graph.outputs)
+
+
 def run(number, runner):
+    case = node_cases()[number]
     try:
-        return judge(node_cases()[number], runner)
+        verdict, detail = judge(case, runner)
+        return "constant" if verdict == "passes" and has_constant_outputs(case) else verdict, detail
     except Exception:
         return "crashed", traceback.format_exc()
 
@@ -51,7 +76,7 @@ def operator_table(cases, verdicts):
     for case, verdict in zip(cases, verdicts):
         stem, expanded, _ = case.name.partition("_expanded")
         operator = single.get(stem) or case.model.graph.node[-1].op_type
-        tally[operator][bool(expanded)].append(verdict == "passes")
+        tally[operator][bool(expanded)].append(verdict in ("passes", "constant"))
     return "".join(
         f"| {operator} | "
         + " | ".join(f"{sum(run)} of {len(run)}" if run else "" for run in runs)
@@ -76,7 +101,8 @@ def main():
         if verdict in ("wrong", "crashed"):
             print(case.name, verdict, detail)
     verdicts = [verdict for verdict, _ in results]
-    counts = {v: Counter(verdicts)[v] for v in ("passes", "refused", "wrong", "crashed")}
+    counts = {v: Counter(verdicts)[v] for v in VERDICTS}
+    counts["right"] = counts["passes"] + counts["constant"]
     print(counts)
     if not args.only:
         facts = {"version": onnx.__version__, "runner": args.runner, "total": len(cases), **counts}

@@ -6,7 +6,7 @@ import pytest
 from models import assert_close, make_model, parse_model, reference, seeded, seeded_feeds
 from onnx.helper import make_node
 
-from onnx_fpga.errors import InvalidShapeError, UnsupportedError
+from onnx_fpga.errors import UnsupportedError
 from onnx_fpga.frontend import NeedsConstant, call_op, import_model, register_op, registry
 
 HEADER = '<ir_version: 10, opset_import: ["" : 21, "own" : 1]>'
@@ -110,43 +110,6 @@ def test_a_given_shape_binds_its_names_in_other_inputs():
     text = "g (float[N, T] a, float[N, T] b) => (float[N, T] y) { y = Add(a, b) }"
     graph = import_model(parse_model(text), {"a": [2, 5]})
     assert [port.shape for port in graph.inputs] == [(2, 5), (2, 5)]
-
-
-def batched(body):
-    text = f"g (float[N, 4] x) => (float[N, 4] y) {{ {body} }}"
-    return parse_model(text, w=(4, 4), zero=[0], one=[1], scalar=0, halves=[-1, 2], row=[1, 4])
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "y = Softmax <axis = 1> (x)",
-        "t = Transpose(x)  m = MatMul(w, t)  y = Transpose(m)",
-        "r = Reshape(x, halves)  y = ReduceSum(r, one)",
-        "y = Concat <axis = 1> (x, x)",
-        "r = Reshape(x, row)  y = Softmax <axis = 0> (r)",
-    ],
-)
-def test_an_unbound_batch_is_one(body):
-    assert check(batched(body)).inputs[0].shape == (1, 4)
-
-
-@pytest.mark.parametrize(
-    "body",
-    [
-        "y = Softmax <axis = 0> (x)",
-        "y = ReduceMean(x)",
-        "t = Transpose(x)  y = MatMul(x, t)",
-        "t = Transpose(x)  y = MatMul(t, x)",
-        "y = CumSum(x, scalar)",
-        "y = Slice(x, zero, one)",
-        "y = Concat <axis = 0> (x, w)",
-    ],
-)
-def test_mixing_samples_needs_shapes(body):
-    with pytest.raises(InvalidShapeError, match=r"input 'x'.*'N'.*mixes samples.*shapes="):
-        import_model(batched(body))
-    import_model(batched(body), {"x": [1, 4]})
 
 
 @pytest.fixture

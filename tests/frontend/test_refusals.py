@@ -71,6 +71,12 @@ def test_all_unsupported_ops_in_one_message():
         "Det (node 'a'); NonZero (node 'b'), whose output shape depends on the data; "
         "own.Magic (node 'c')"
     ) in str(refusal.value)
+    assert str(refusal.value).endswith(" onnx_fpga.register_op")
+
+
+def test_ops_for_one_kind_of_cpu_get_their_own_advice():
+    with pytest.raises(UnsupportedError, match="ORT_ENABLE_EXTENDED"):
+        import_model(model_of("y = com.microsoft.nchwc.ReorderInput(x)"))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from designs import assert_sound, engines
+from designs import assert_sound, build, engines
 from models import parse_model
 from passes import kinds, transformed
 from random_graphs import RandomGraph
@@ -14,6 +14,8 @@ from onnx_fpga import Board
 from onnx_fpga.compiler import compile_graph, graph_passes
 from onnx_fpga.frontend import import_model
 from onnx_fpga.hardware.boards import BOARDS
+from onnx_fpga.ir.ops import Map
+from onnx_fpga.ir.view import View
 from onnx_fpga.transformations.affine_folding import fold_affine
 from onnx_fpga.transformations.elementwise_fusion import fuse_elementwise
 from onnx_fpga.transformations.epilogue_fusion import fuse_epilogues
@@ -151,3 +153,45 @@ def test_every_pass_keeps_the_results_of_a_random_graph(seed):
     model, passes = RandomGraph(seed).model, graph_passes(Board("tiny", 10**5, 10, 2, 10))
     transformed(model, *passes[: 1 + seed % len(passes)])
     assert not {"Reshape", "Transpose"} & set(kinds(transformed(model, *passes)))
+
+
+def moves_whole_frames(graph):
+    """The transposes, but for those at the ports."""
+    ports = {port.tensor for port in (*graph.inputs, *graph.outputs)}
+    views = [node for node in graph.nodes if ports.isdisjoint([node.inputs[0], node.output])]
+    return [n for n in views if isinstance(n.op, View) and n.op.permuted_axes is not None]
+
+
+@pytest.mark.parametrize("entries", [200, 20_000])
+def test_a_table_between_convolutions_keeps_the_stream_order(entries):
+    model = parse_model(
+        """g (float[1, 2, 6, 7] x) => (float[] y) {
+            c = Conv(x, a)  s = Mul(c, gain)  i = Cast <to = 7> (s)  t = Gather(table, i)
+            y = Conv(t, b) }""",
+        a=(5, 2, 2, 2), b=(3, 5, 2, 2), gain=np.float32(9), table=(entries,),
+    )  # fmt: skip
+    graph = transformed(model, *graph_passes(BOARDS["pac_s10"]))
+    assert not moves_whole_frames(graph)
+    assert ("Lookup" in kinds(graph)) == (entries > 200)
+    build(model)
+
+
+@pytest.mark.parametrize("source", ["Identity(x)", "Conv(x, first)"])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_distances_over_unfolded_windows_hold_no_frame(source, stride):
+    stops = np.arange(0, 8, stride)
+    model = parse_model(
+        f"""g (float[1, 4, 8, 8] x) => (float[] y) {{
+            s = {source}  p = Pad(s, pads)
+            r = Gather <axis = 2> (p, taps)  c = Gather <axis = 4> (r, taps)
+            t = Transpose <perm = [0, 1, 2, 4, 3, 5]> (c)  u = Reshape(t, columns)
+            d = Sub(w, u)  a = Abs(d)  y = ReduceSum <keepdims = 0> (a, one) }}""",
+        first=(4, 4, 1, 1), pads=[0, 0, 1, 1] * 2, taps=np.arange(3)[:, None] + stops,
+        columns=[1, 36, -1], w=(5, 36, 1), one=[1],
+    )  # fmt: skip
+    graph = transformed(model, *graph_passes(BOARDS["pac_s10"]))
+    assert not moves_whole_frames(graph)
+    (distance,) = (node.op.collapsed() for node in graph.nodes if isinstance(node.op, Map))
+    # Each element of a window meets all five filters before the next arrives.
+    assert sorted(shape[-1] for shape in distance.operands) == [1, 5]
+    build(model, dsps=32)

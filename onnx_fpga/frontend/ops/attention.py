@@ -159,6 +159,8 @@ def multi_head_attention(
         # Keys and values that arrive in heads have had their bias.
         parts = [x + b if x.rank == 3 else x for x, b in zip(parts, _split(bias, sizes))]
     q, k, v = (x if x.rank == 4 else _heads(x, num_heads) for x in parts)
+    if unidirectional and q.shape[2] not in (1, k.shape[2]):
+        raise UnsupportedError("unidirectional=1 is defined only for as many keys as queries")
     earlier = 0
     if past_key is not None and past_value is not None:
         k, v, earlier = concat([past_key, k], 2), concat([past_value, v], 2), past_key.shape[2]

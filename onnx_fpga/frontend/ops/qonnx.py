@@ -46,9 +46,9 @@ def _rounded(x: Value, mode: str) -> Value:
 def _widths(bit_width: Value) -> Array:
     """One width, or one for each element. A width of 0 prunes an element."""
     widths = bit_width.require_constant("bit width").astype(FLOAT64)
-    if not np.all((widths >= 0) & (widths <= _MAX_BITS)):
+    if not np.all(np.isin(widths, range(_MAX_BITS + 1))):
         raise UnsupportedError(
-            f"its bit width is {np.unique(widths).tolist()}; use widths from 0 to {_MAX_BITS}"
+            f"its bit width is {np.unique(widths).tolist()}; use whole numbers from 0 to {_MAX_BITS}"
         )
     return np.asarray(widths.flat[0]) if np.ptp(widths) == 0 else widths
 
@@ -58,7 +58,7 @@ def _saturated(steps: Value, bits: Array, signed: int, narrow: int, mode: str) -
     low = -(2.0 ** (bits - 1)) + bool(narrow) if signed else 0 * bits
     high = 2.0 ** (bits - 1) - 1 if signed else 2.0**bits - 1 - bool(narrow)
     # Only a width of 0 gives bounds that cross, and it leaves nothing but zero.
-    bounds = (_rounded(Value.of(b * (bits > 0), steps.dtype), mode) for b in (low, high))
+    bounds = (Value.of(np.where(bits > 0, bound, 0), steps.dtype) for bound in (low, high))
     return clamp(_rounded(steps, mode), *bounds)
 
 
