@@ -3,7 +3,7 @@ import random
 import numpy as np
 import pytest
 from designs import HAS_EMULATOR
-from models import parse_model, seeded
+from models import assert_close, parse_model, reference, seeded
 from node_cases import judge, node_cases
 from onnx import helper
 
@@ -34,6 +34,18 @@ def test_it_does_not_specialise_on_data():
         y = Range(zero, total, one) }""", zero=np.float32(0), one=np.float32(1))  # fmt: skip
     with pytest.raises(onnx_fpga.Error, match="Range"):
         backend.run_model(model, [np.ones((4, 4), np.float32)])
+
+
+def test_one_design_serves_both_sides_of_a_branch_on_data(monkeypatch):
+    model = parse_model("""g (float[64] x) => (float[64] y) {
+        total = ReduceSum<keepdims = 0>(x)  c = Greater(total, zero)
+        y = If <then_branch = t () => (float[64] p) { e = Exp(x)  p = Softmax(e) },
+                else_branch = f () => (float[64] q) { q = Neg(x) }> (c) }""",
+        zero=np.float32(0))  # fmt: skip
+    prepared, x = backend.prepare(model, runner="simulator"), abs(seeded(64))
+    for feeds in {"x": x}, {"x": -x}:
+        assert_close({"y": prepared.run(feeds)["y"]}, reference(model, feeds))
+        monkeypatch.setattr(backend, "specialise", lambda *_: pytest.fail("compiled again"))
 
 
 def test_run_node():

@@ -93,7 +93,13 @@ def _blocked_product(op: MatMul, left: Value, w: Scaled) -> Value | None:
     weights = weights.cast(narrowest_integer(weights.tensor.span))
     scales = np.broadcast_to(scales, op.input_shapes[1])[:, :, ::block]
     left = tensors.select(left, {3: range(blocks * block)}).reshape(*split.input_shapes[0])
-    sums = _block_sums(split, left, weights) * scales.reshape(op.batch, 1, -1, op.columns)
+    sums = _block_sums(split, left, weights)
+    if blocks == 1:
+        sums = sums * scales.reshape(op.batch, 1, -1, op.columns)
+    else:
+        # As the weights of a product of their own, so many scales may stream from DRAM too.
+        scaling = MatMul(op.batch, op.rows, split.groups * op.columns, 1, 1, FLOAT32)
+        sums = emit(scaling, sums.reshape(*scaling.input_shapes[0]), Value.of(scales))
     total = tensors.reduce("add", sums.reshape(*op.shape[:3], blocks, op.columns), [3])
     total = total.reshape(*op.shape)
     if offsets.any():

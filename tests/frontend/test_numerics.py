@@ -115,9 +115,10 @@ def test_a_shrink_that_crosses_zero():
 
 @pytest.mark.parametrize("to", ["INT4", "UINT4", "INT2", "UINT2"])
 def test_casts_to_less_than_a_byte(to):
-    x = np.arange(-80, 80, dtype=np.float32) / 4
+    # Runtimes differ on fractions just outside the range.
+    x = np.float32([*range(-20, 20), 0.25, 0.5, 0.75, *[-1.5, -0.5] * to.startswith("INT")])
     body = f"n = Cast <to = {getattr(onnx.TensorProto, to)}> (x)  y = Cast <to = 6> (n)"
-    model = parse_model(f"g (float[160] x) => (int32[160] y) {{ {body} }}", opset=25)
+    model = parse_model(f"g (float[{len(x)}] x) => (int32[] y) {{ {body} }}", opset=25)
     assert_exact(model, x, ReferenceEvaluator(model).run(None, {"x": x})[0])
 
 

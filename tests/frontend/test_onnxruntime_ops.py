@@ -264,6 +264,12 @@ def test_blocked_weights_with_fractional_zero_points():
     check("MatMulNBits", *inputs, **options)
 
 
+@pytest.mark.parametrize("kind", [0, 1])
+def test_weights_with_uneven_levels(kind):
+    options = {"K": 21, "N": 9, "block_size": 16, "quant_type": kind}
+    check("MatMulBnb4", (3, 21), codes(95), weights(12), **options)
+
+
 def test_blocked_weights_in_kernels():
     inputs, options = n_bits(4, 100, "packed")
     build(single("MatMulNBits", *inputs, **options)[0], dsps=32)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from onnx_fpga.errors import InvalidShapeError, LimitError, UnsupportedError
+from onnx_fpga.errors import InvalidShapeError, LimitError, ModelError, UnsupportedError
 from onnx_fpga.frontend import limits, tensors
 from onnx_fpga.frontend.builder import NeedsConstant, current, require
 from onnx_fpga.frontend.containers import NOTHING, Item, Series, unpacked
@@ -23,7 +23,7 @@ def if_op(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> 
     try:
         pairs = zip(then_branch(), else_branch(), strict=True)
         return [_either(condition.reshape(), *pair) for pair in pairs]
-    except (InvalidShapeError, NeedsConstant) as problem:
+    except (InvalidShapeError, ModelError, NeedsConstant) as problem:
         role = f"condition (since both branches cannot be built: {problem})"
         return then_branch() if integer(condition, role) else else_branch()
 

@@ -12,8 +12,16 @@ from onnx_fpga.frontend.integers import byte_type, code_span, declared_as, scale
 from onnx_fpga.frontend.loading import element_type
 from onnx_fpga.frontend.registry import built_in
 from onnx_fpga.frontend.tensors import broadcast_to, divide
-from onnx_fpga.frontend.value import Value, apply, broadcast_shape, equal, is_nan, where, widened
-from onnx_fpga.ir.types import FLOAT64, INT32, STREAM_TYPES, Span
+from onnx_fpga.frontend.value import (
+    Value,
+    apply,
+    broadcast_shape,
+    equal,
+    is_nan,
+    where,
+    widened,
+)
+from onnx_fpga.ir.types import FLOAT64, INT32, STREAM_TYPES, DType
 
 _FLOAT_FUNCTIONS = (
     "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log1p Sin Sinh Sqrt "
@@ -156,17 +164,21 @@ def bit_shift(x: Value, y: Value, *, direction: str) -> Value:
     return shifted if direction == "RIGHT" and x.dtype.kind == "i" else where(in_range, shifted, 0)
 
 
-def _low_bits(x: Value, span: Span) -> Value:
-    """Wraps into the span of a type of less than a byte. Floats lose their fraction first."""
-    low, high = span
-    return ((x.cast(INT32) & (high - low)) ^ -low) + low
+def _below_a_byte(x: Value, dtype: DType) -> Value:
+    """Drops the fraction, and wraps. ONNX leaves a float outside the range undefined, and some
+    releases of ml_dtypes make it 0 instead. It gets what it would if it were a constant."""
+    low, high = code_span(dtype)
+    wrapped = (((x.cast(INT32) & (high - low)) ^ -low) + low).cast(byte_type(dtype))
+    if x.dtype.kind == "f" and not int(np.array(high + 2, x.dtype).astype(dtype)):
+        return where((x > low - 1) & (x < high + 1), wrapped, 0)
+    return wrapped
 
 
 @built_in("Cast")
 def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     dtype = element_type(to)
     if x.constant is None and byte_type(dtype) != dtype:
-        return declared_as(_low_bits(x, code_span(dtype)).cast(byte_type(dtype)), dtype)
+        return declared_as(_below_a_byte(x, dtype), dtype)
     if x.constant is None or (dtype in STREAM_TYPES and x.dtype.kind != "O"):
         return Value(x.tensor) if x.sub_byte is not None and dtype == x.dtype else x.cast(dtype)
     # Saturation and rounding concern only types that exist here as constants.

@@ -14,6 +14,13 @@ from onnx_fpga.frontend.value import Value, where
 from onnx_fpga.ir.shape import ceil_div
 from onnx_fpga.ir.types import FLOAT32
 
+# The sixteen values of bitsandbytes' FP4 and NF4, as fractions of a block's largest magnitude.
+_FP4 = np.outer([1, -1], [0, 1 / 16, 8, 12, 4, 6, 2, 3]).ravel() / 12
+_NF4 = np.array([
+    -1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.09105004, 0,
+    0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1,
+])  # fmt: skip
+
 
 def _unpacked(packed: Value, bits: int, count: int) -> Value:
     """The first `count` fields along the last axis. A byte holds its lowest field first."""
@@ -60,6 +67,32 @@ def matmul_n_bits(
         zero = spread(zero_points)
     product = matmul(a, dequantise(codes, spread(scales), zero, a.dtype).transpose(1, 0))
     return product if bias is None else product + bias
+
+
+@built_in("MatMulBnb4", MICROSOFT)
+def matmul_bnb4(
+    a: Value,
+    b: Value,
+    absmax: Value,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,
+    transB: int = 1,
+) -> Value:
+    """The levels are uneven, so the weights become floats. `training_mode` concerns gradients."""
+    require_choice("quant_type", quant_type, [0, 1])
+    require_choice("transB", transB, [1])
+    # Here a byte holds its highest field first.
+    codes = tensors.flip(_unpacked(b.reshape(-1, 1), 4, 2), 1).reshape(-1)
+    levels = tensors.elements(Value.of(_NF4 if quant_type else _FP4, a.dtype), codes)
+    blocks = tensors.select(levels, {0: range(absmax.shape.size * block_size)})
+    weights = (blocks.reshape(-1, block_size) * absmax.reshape(-1, 1)).reshape(-1)
+    require(min(codes.shape.size, weights.shape.size) >= N * K, f"it lacks {N} by {K} weights")
+    weights = tensors.select(weights, {0: range(N * K)}).reshape(N, K)
+    return matmul(a, weights.transpose(1, 0))
 
 
 @built_in("GatherBlockQuantized", MICROSOFT)

@@ -48,7 +48,7 @@ def _widths(bit_width: Value) -> Array:
     widths = bit_width.require_constant("bit width").astype(FLOAT64)
     if not np.all(np.isin(widths, range(_MAX_BITS + 1))):
         raise UnsupportedError(
-            f"its bit width is {np.unique(widths).tolist()}; use whole numbers from 0 to {_MAX_BITS}"
+            f"its bit width is {np.unique(widths).tolist()}; use integers from 0 to {_MAX_BITS}"
         )
     return np.asarray(widths.flat[0]) if np.ptp(widths) == 0 else widths
 
