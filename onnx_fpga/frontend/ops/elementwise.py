@@ -169,7 +169,9 @@ def _below_a_byte(x: Value, dtype: DType) -> Value:
     releases of ml_dtypes make it 0 instead. It gets what it would if it were a constant."""
     low, high = code_span(dtype)
     wrapped = (((x.cast(INT32) & (high - low)) ^ -low) + low).cast(byte_type(dtype))
-    if x.dtype.kind == "f" and not int(np.array(high + 2, x.dtype).astype(dtype)):
+    with np.errstate(invalid="ignore"):
+        wraps = x.dtype.kind != "f" or int(np.array(high + 2, x.dtype).astype(dtype))
+    if not wraps:
         return where((x > low - 1) & (x < high + 1), wrapped, 0)
     return wrapped
 
