@@ -173,17 +173,21 @@ def compile(
     schedule: ScheduleSource = None,
     *,
     target: str = "opencl",
+    constants: Mapping[str, ArrayLike] | None = None,
     passes: PassHook | None = None,
 ) -> Design:
     """Compiles an ONNX model (a path, bytes or a ModelProto) to a streaming design.
 
     `shapes` binds or overrides input shapes. `dsps` asks for the fastest design within that many
     DSP blocks, and `cycles` for the smallest that takes at most that many cycles a frame.
-    `schedule` fixes some or all of the layers' choices; it is a dict or a JSON file. `passes` takes
+    `schedule` fixes some or all of the layers' choices; it is a dict or a JSON file. `target` is
+    "opencl" or "verilog". `constants` fixes inputs that are settings. `passes` takes
     the list of graph passes, and gives those to run.
     """
     chosen, choices, proto = find_target(target, board), Choices.read(schedule), load_model(model)
-    compiled = compile_graph(import_model(proto, shapes), chosen, dsps, cycles, choices, passes)
+    compiled = compile_graph(
+        import_model(proto, shapes, constants), chosen, dsps, cycles, choices, passes
+    )
     if shortages := compiled.report.shortages:
         warnings.warn(f"the design does not fit: {'; '.join(shortages)}. {REMEDY}", stacklevel=2)
     return Design(compiled, proto, passes)

@@ -191,6 +191,8 @@ def dot(
     left: Word, right: Word, total: Type, addend: Scalar | None = None, in_logic: bool = False
 ) -> Scalar:
     """`total` holds every partial sum. The result is narrower where its own terms allow."""
+    if total.is_float and not right.type.is_float:
+        right = right.map("converted", lambda weight: weight.to(total))
     if not total.is_float:
         low, high = (end * left.lanes for end in exact_span("mul", [left.type, right.type]))
         if addend:

@@ -19,7 +19,7 @@ from onnx_fpga.ir.types import Array
 
 
 class KernelsBlocked(RunnerError):
-    """Every running kernel waits on a channel, in these calls, as the emulator's prelude numbers them."""
+    """Every running kernel waits in one of these channel calls, as the prelude numbers them."""
 
     def __init__(self, calls: Sequence[int]) -> None:
         super().__init__(f"the kernels are blocked in the channel calls {calls}")

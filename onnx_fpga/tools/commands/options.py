@@ -7,9 +7,10 @@ from pathlib import Path
 from onnx_fpga.design import Design, compile, load
 from onnx_fpga.errors import InvalidShapeError, ScheduleError
 from onnx_fpga.hardware.boards import BOARDS
+from onnx_fpga.hardware.targets import TARGETS
 from onnx_fpga.runtime.runners import RUNNERS
 
-_COMPILE_OPTIONS = ("board", "dsps", "cycles", "schedule")
+_COMPILE_OPTIONS = ("board", "target", "dsps", "cycles", "schedule")
 
 
 def add_shape(parser: _ActionsContainer) -> None:
@@ -27,6 +28,9 @@ def add_design(parser: ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="an ONNX file, or the folder of a saved design")
     group = parser.add_argument_group("compiling an ONNX file")
     group.add_argument("--board", help=f"one of {', '.join(BOARDS)} (default: pac_s10)")
+    group.add_argument(
+        "--target", choices=list(TARGETS), help="how it becomes hardware (default: opencl)"
+    )
     group.add_argument("--dsps", type=int, help="the fastest design within this many DSP blocks")
     group.add_argument("--cycles", type=int, help="the smallest within this many cycles a frame")
     group.add_argument("--schedule", metavar="FILE", help="layers' choices, as in schedule.json")

@@ -48,7 +48,7 @@ class Folder:
     version: int
 
     def manifest(self) -> tuple[int, dict[str, str]]:
-        """The format, and each file's checksum. The names are for look-up, and never become paths."""
+        """The format, and each file's checksum. Its names never become paths."""
         if not self._locate(MANIFEST).is_file():
             state = f"has no {MANIFEST}" if self.path.is_dir() else "is not a folder"
             raise FolderError(f"{self.path} {state}, so it is not an {self.kind}; check the path")
@@ -98,9 +98,10 @@ class Folder:
     def finish_save(self) -> None:
         """Moves the files of the latest save into place, if it was cut short or is under way."""
         if (incoming := self.path / _INCOMING).is_dir():
-            for path in sorted(incoming.iterdir()):
-                path.replace(self.path / path.name)
-            incoming.rmdir()
+            for path in sorted(filter(Path.is_file, incoming.rglob("*"))):
+                (place := self.path / path.relative_to(incoming)).parent.mkdir(exist_ok=True)
+                path.replace(place)
+            shutil.rmtree(incoming)
 
     def _locate(self, name: str) -> Path:
         incoming = self.path / _INCOMING / name
@@ -125,13 +126,15 @@ class Folder:
     def _keep_edits(self, earlier: Mapping[str, str], new: Mapping[str, str]) -> list[Path]:
         """Copies each edited file that the save will replace. Gives our files that it outdates."""
         unused = []
-        for path in sorted(self.path.iterdir()):
-            if path.name not in earlier and path.name not in new:
+        folders = {(self.path / name).parent for name in new}
+        for path in sorted(path for folder in folders for path in folder.glob("*")):
+            name = path.relative_to(self.path).as_posix()
+            if name not in earlier and name not in new:
                 continue
             found = checksum(path.read_bytes())
-            if path.name not in new:
-                unused += [path] * (found == earlier[path.name])
-            elif found not in (earlier.get(path.name), new[path.name]):
+            if name not in new:
+                unused += [path] * (found == earlier[name])
+            elif found not in (earlier.get(name), new[name]):
                 copies = (path.with_name(f"{path.name}.edited-{n}") for n in itertools.count(1))
                 copy = shutil.copy(path, next(c for c in copies if not c.exists()))
                 warnings.warn(f"{path} was edited; that version is kept as {copy}", stacklevel=5)
@@ -141,6 +144,7 @@ class Folder:
 def _write_durably(folder: Path, files: Mapping[str, bytes]) -> None:
     folder.mkdir()
     for name, data in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
         mode = 0o777 if name.endswith(".sh") else 0o666
         with open(os.open(folder / name, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
             file.write(data)
