@@ -24,7 +24,6 @@ from onnx_fpga.ir.types import Array
 from onnx_fpga.reporting.page.document import notebook_summary, report_page
 from onnx_fpga.reporting.report import REMEDY, Report
 from onnx_fpga.reporting.simulation import Simulation
-from onnx_fpga.runtime.counting import count_cycles
 from onnx_fpga.runtime.runners import Runners, default_runner
 from onnx_fpga.schedule.choices import Choices, ScheduleSource
 from onnx_fpga.tools.saving.folder import Folder, writing_to
@@ -72,13 +71,23 @@ class Design:
         """Every layer's parallelism. Edit any part, and pass it to `compile` as `schedule=`."""
         return copy.deepcopy(dict(self._compiled.schedule))
 
-    def run(self, inputs: Mapping[str, ArrayLike], runner: str | None = None) -> dict[str, Array]:
+    def run(
+        self,
+        inputs: Mapping[str, ArrayLike],
+        runner: str | None = None,
+        *,
+        waveform: str | os.PathLike[str] | None = None,
+    ) -> dict[str, Array]:
         """Runs any number of frames, joined along axis 0, through the generated kernels.
 
         By default the runner is Intel's emulator where it is installed, else the simulator.
-        "board" needs a design that has been saved and synthesised.
+        "board" needs a design that has been saved and synthesised. "rtl" needs one for Verilog,
+        and can write a `waveform`.
         """
-        return self._runners.run(inputs, runner)
+        if waveform is None:
+            return self._runners.run(inputs, runner)
+        _require_file(waveform, "the waveform", ".vcd")
+        return self._runners.run(inputs, runner, Path(waveform).absolute())
 
     def __call__(self, *inputs: ArrayLike, runner: str | None = None) -> Array | tuple[Array, ...]:
         """`run` with the inputs in the model's order. Gives one array, or a tuple of several."""
@@ -92,9 +101,10 @@ class Design:
         """Estimated cycles and resources."""
         return self._report
 
-    def simulate(self) -> Simulation:
-        """Cycles and FIFO use, counted while the generated kernels run."""
-        return count_cycles(self._code.program, self._code.simulator_source)
+    def simulate(self, runner: str | None = None) -> Simulation:
+        """Cycles and FIFO use, counted while the generated kernels run as C. With "rtl", cycles
+        measured at the ports of the Verilog."""
+        return self._runners.simulate(runner)
 
     def verify(
         self,
@@ -123,14 +133,17 @@ class Design:
             tolerance,
         )
 
-    def save_report(self, path: str | os.PathLike[str], count: bool = True) -> None:
+    def save_report(
+        self, path: str | os.PathLike[str], count: bool = True, *, runner: str | None = None
+    ) -> None:
         """Writes the report as one self-contained HTML page. `count` adds what `simulate` counts,
-        which takes minutes for a large network."""
-        if Path(path).suffix.lower() not in (".html", ".htm") or not Path(path).parent.is_dir():
-            raise FolderError(
-                f"cannot write the page to {path}: name an .html file in a folder that exists"
-            )
-        page = report_page(self._report, self._code.program, self.simulate() if count else None)
+        which takes minutes for a large network, and a `runner` of "rtl" what it measures. Cycles
+        that have been measured before are shown anyway."""
+        _require_file(path, "the page", ".html", ".htm")
+        if runner is not None:
+            self.simulate(runner)
+        counted = self.simulate() if count else None
+        page = report_page(self._report, self._code.program, counted, self._runners.measured)
         with writing_to(Path(path)):
             Path(path).write_text(page, "utf-8")
 
@@ -162,6 +175,13 @@ class Design:
     def export_verilog(self, folder: str | os.PathLike[str], name: str = "network") -> None:
         """Writes `rtl/`, whose top module is `name`, and `ports.json`, which describes it."""
         Folder(Path(folder), "onnx_fpga Verilog export", 1).write(self._runners.verilog(name))
+
+
+def _require_file(path: str | os.PathLike[str], what: str, *suffixes: str) -> None:
+    if Path(path).suffix.lower() not in suffixes or not Path(path).parent.is_dir():
+        raise FolderError(
+            f"cannot write {what} to {path}: name a file that ends in {suffixes[0]}, in a folder that exists"
+        )
 
 
 def compile(

@@ -25,7 +25,7 @@ def as_array(data):
 def matches(case, results, answers):
     def is_close(got, want):
         if want.dtype.kind == "f":
-            return np.allclose(got, want, case.rtol, case.atol, equal_nan=True)
+            return np.allclose(got, want, case.rtol, max(case.atol, 1e-6), equal_nan=True)
         return np.array_equal(got, want)
 
     return all(

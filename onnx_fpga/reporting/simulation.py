@@ -28,13 +28,15 @@ class FifoCount:
 
 @dataclass(frozen=True)
 class Simulation:
-    """Counted cycles. They assume that every loop starts an iteration each cycle (II = 1), and
-    each kernel's stated `latency_cycles`."""
+    """Where the `basis` is "counted", cycles come from the C simulator. They assume that every loop starts an iteration
+    each cycle (II = 1), and each kernel's estimated `latency_cycles`. Where it is "measured", they come from
+    the ports of the running Verilog, and have no `kernels` or `fifos`."""
 
     cycles_per_frame: int
     latency_cycles: int
     kernels: tuple[KernelCount, ...]
     fifos: tuple[FifoCount, ...]
+    basis: str = "counted"
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -44,13 +46,13 @@ class Simulation:
             [k.name, round(k.busy_cycles), round(k.stalled_cycles), k.latency_cycles]
             for k in self.kernels
         ]
-        return "\n\n".join(
-            [
-                f"Counted: {self.cycles_per_frame:,} cycles per frame, and "
-                f"{self.latency_cycles:,} until the first frame is out",
-                format_table(["Kernel", "Busy", "Stalled", "Latency"], kernels),
-                format_table(
-                    ["FIFO", "Depth", "Peak"], [[f.name, f.depth, f.peak] for f in self.fifos]
-                ),
-            ]
+        fifos = [[f.name, f.depth, f.peak] for f in self.fifos]
+        tables = [
+            format_table(["Kernel", "Busy", "Stalled", "Latency"], kernels),
+            format_table(["FIFO", "Depth", "Peak"], fifos),
+        ]
+        headline = (
+            f"{self.basis.capitalize()}: {self.cycles_per_frame:,} cycles per frame, and "
+            f"{self.latency_cycles:,} until the first frame is out"
         )
+        return "\n\n".join([headline, *tables * bool(kernels)])

@@ -29,9 +29,7 @@ def count_cycles(program: Program, source: str) -> Simulation:
         return tasks["busy"], tasks["busy"] + tasks["stalled"] + tasks["latency"], fifos["peak"]
 
     _, first, _ = run(1)
-    period = max(kernel.period for kernel in program.kernels)
-    filling = math.ceil(max(first.max() / period, _frames_held(program))) + 1
-    frames = max(filling, math.ceil(_MEASURED_CYCLES / period))
+    filling, frames = frames_to_measure(program, int(first.max()))
     busy_before, done_before, _ = run(filling)
     busy, done, peaks = run(filling + frames)
     interval = (done.max() - done_before.max()) / frames
@@ -47,6 +45,13 @@ def count_cycles(program: Program, source: str) -> Simulation:
         ),
         tuple(FifoCount(c.name, c.depth, int(peak)) for c, peak in zip(program.channels, peaks)),
     )
+
+
+def frames_to_measure(program: Program, latency: int) -> tuple[int, int]:
+    """The frames that fill the pipeline, and those to time after them."""
+    period = max(kernel.period for kernel in program.kernels)
+    filling = math.ceil(max(latency / period, _frames_held(program))) + 1
+    return filling, max(filling, math.ceil(_MEASURED_CYCLES / period))
 
 
 def _frames_held(program: Program) -> float:

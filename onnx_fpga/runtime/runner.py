@@ -69,6 +69,9 @@ class Runner(ABC):
     def launch(self, frames: int, buffers: Sequence[Array | None]) -> None:
         """Runs every kernel for `frames` frames, each with its buffer. Fills the outputs."""
 
+    def cancel(self) -> None:  # noqa: B027
+        """Ends the launches that other threads are running, if they would take long."""
+
     def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
         program = self.program
         inputs, frames = check_feeds(program.inputs, feeds)
@@ -92,5 +95,7 @@ class Runner(ABC):
                 with waiting("Running") if len(batches) == 1 else nullcontext():
                     for _ in progress(batches, "Running", "launches"):
                         next(runs)
-            finally:
-                pool.shutdown(cancel_futures=True)
+            except BaseException:
+                pool.shutdown(wait=False, cancel_futures=True)
+                self.cancel()
+                raise

@@ -1,7 +1,6 @@
 """A design's runners, each started when it is first used."""
 
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from pathlib import Path
 
 from numpy.typing import ArrayLike
@@ -11,9 +10,11 @@ from onnx_fpga.codegen.verilog.project import project_files
 from onnx_fpga.errors import RunnerError, UnsupportedError
 from onnx_fpga.ir.types import Array
 from onnx_fpga.reporting.report import Report
+from onnx_fpga.reporting.simulation import Simulation
 from onnx_fpga.runtime.board import BoardRunner
+from onnx_fpga.runtime.counting import count_cycles
 from onnx_fpga.runtime.emulator import Emulator, find_emulator
-from onnx_fpga.runtime.rtl.runner import RtlRunner
+from onnx_fpga.runtime.rtl.runner import Conditions, RtlRunner
 from onnx_fpga.runtime.runner import Runner
 from onnx_fpga.runtime.simulator import Simulator
 
@@ -31,15 +32,30 @@ class Runners:
         self, code: Code, report: Report, find_bitstream: Callable[[], Path] | None = None
     ) -> None:
         self.code, self._report, self._find_bitstream = code, report, find_bitstream
+        self.measured: Simulation | None = None
         self._started: dict[str, Runner] = {}
 
-    def run(self, inputs: Mapping[str, ArrayLike], name: str | None = None) -> dict[str, Array]:
+    def run(
+        self, inputs: Mapping[str, ArrayLike], name: str | None = None, waveform: Path | None = None
+    ) -> dict[str, Array]:
         name = default_runner() if name is None else name
         if name not in RUNNERS:
             raise RunnerError(f"unknown runner {name!r}: use one of {', '.join(RUNNERS)}")
-        return (self.rtl if name == "rtl" else self._runner(name)).run(inputs)
+        return self._runner(name, waveform).run(inputs)
 
-    def _runner(self, name: str) -> Runner:
+    def simulate(self, name: str | None = None) -> Simulation:
+        if name in (None, "simulator"):
+            return count_cycles(self.code.program, self.code.simulator_source)
+        if name != "rtl":
+            raise RunnerError(f"the runner {name!r} cannot count cycles: use simulator or rtl")
+        self.measured = self.measured or self.rtl().measure()
+        return self.measured
+
+    def _runner(self, name: str, waveform: Path | None) -> Runner:
+        if waveform is not None:
+            if name != "rtl":
+                raise RunnerError('only runner="rtl" has a waveform')
+            return self.rtl(waveform=waveform)
         if name not in self._started:
             self._started[name] = self._start(name)
         return self._started[name]
@@ -53,9 +69,8 @@ class Runners:
             )
         return project_files(self.code, name, self._report.board.dram_port_bits)
 
-    @cached_property
-    def rtl(self) -> RtlRunner:
-        return RtlRunner(self.code.program, self._report, self.verilog())
+    def rtl(self, conditions: Conditions | None = None, waveform: Path | None = None) -> RtlRunner:
+        return RtlRunner(self.code.program, self._report, self.verilog(), conditions, waveform)
 
     def forget(self, name: str) -> None:
         self._started.pop(name, None)
@@ -65,6 +80,8 @@ class Runners:
         if name == "board":
             assert self._find_bitstream is not None
             return BoardRunner(code.program, code.source, self._find_bitstream())
+        if name == "rtl":
+            return self.rtl()
         if name == "emulator":
             return Emulator(code.program, code.source)
         return Simulator(code.program, code.simulator_source)

@@ -19,8 +19,10 @@ class TorchDesign(Design):
     def __init__(self, design: Design) -> None:
         vars(self).update(vars(design))
 
-    def run(self, inputs: Mapping[str, Any], runner: str | None = None) -> dict[str, Any]:
-        results = super().run(_untracked(inputs), runner)
+    def run(
+        self, inputs: Mapping[str, Any], runner: str | None = None, **options: Any
+    ) -> dict[str, Any]:
+        results = super().run(_untracked(inputs), runner, **options)
         return {name: _torch().from_numpy(array) for name, array in results.items()}
 
     def verify(self, inputs: Any = None, **options: Any) -> Any:
@@ -34,6 +36,7 @@ def from_torch(
     dsps: int | None = None,
     cycles: int | None = None,
     schedule: ScheduleSource = None,
+    target: str = "opencl",
 ) -> TorchDesign:
     """Compiles a `torch.nn.Module`, as it behaves in evaluation mode.
 
@@ -45,7 +48,9 @@ def from_torch(
         raise ModelError(f"from_torch takes a torch.nn.Module, not {type(module).__name__}")
     if not examples or not all(map(torch.is_tensor, examples)):
         raise InputError("give an example tensor for each input: from_torch(module, x, y)")
-    return TorchDesign(compile(_exported(module, examples), board, None, dsps, cycles, schedule))
+    return TorchDesign(
+        compile(_exported(module, examples), board, None, dsps, cycles, schedule, target=target)
+    )
 
 
 def _torch() -> Any:

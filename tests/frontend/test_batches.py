@@ -5,10 +5,10 @@ import re
 import numpy as np
 import pytest
 from models import assert_close, parse_model, reference, seeded, seeded_feeds
+from passes import TARGET
 
 from onnx_fpga.compiler import graph_passes
 from onnx_fpga.frontend import import_model, register_op, registry
-from onnx_fpga.hardware.boards import BOARDS
 
 SIZE = "n = Shape <end = 1> (x)"
 WEIGHTS = {
@@ -106,7 +106,7 @@ def test_other_models_take_one_sample_a_call(body):
     graph, feeds = import_model(model), seeded_feeds(model)
     reason = graph.single_frame
     assert re.search(r"input 'x'.*'N'.*(node|output) '.*shapes=\{'x'", reason)
-    for transform in graph_passes(BOARDS["pac_s10"]):
+    for transform in graph_passes(graph, TARGET):
         graph = transform(graph)
     assert graph.single_frame == reason
     assert_close(graph.evaluate(feeds), reference(model, feeds))

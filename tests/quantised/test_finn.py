@@ -5,11 +5,11 @@ import onnx
 import pytest
 from models import assert_close, make_model, reference, seeded
 from onnx.helper import make_node
+from passes import TARGET
 
 import onnx_fpga
 from onnx_fpga.compiler import graph_passes
 from onnx_fpga.frontend import import_model
-from onnx_fpga.hardware.boards import BOARDS
 from onnx_fpga.ir.ops import MatMul
 
 QONNX = "qonnx.custom_op.general"
@@ -30,7 +30,7 @@ def chain(x, *layers):
 
 def transformed(model):
     graph = import_model(model)
-    for transform in graph_passes(BOARDS["pac_s10"]):
+    for transform in graph_passes(graph, TARGET):
         graph = transform(graph)
     return graph
 

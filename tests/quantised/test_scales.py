@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from designs import build
 from models import assert_close, parse_model, reference, seeded
+from passes import TARGET
 
 from onnx_fpga.compiler import graph_passes
 from onnx_fpga.frontend import import_model
-from onnx_fpga.hardware.boards import BOARDS
 from onnx_fpga.ir.ops import MatMul
 from onnx_fpga.transformations.graph.staircases import Staircase
 
@@ -24,7 +24,7 @@ def scales(*shape):
 
 def product_of(model):
     graph = import_model(model)
-    for transform in graph_passes(BOARDS["pac_s10"]):
+    for transform in graph_passes(graph, TARGET):
         graph = transform(graph)
     graph.verify()
     return graph, next(node for node in graph.nodes if isinstance(node.op, MatMul))

@@ -10,7 +10,9 @@ from onnx_fpga.reporting.report import Report
 from onnx_fpga.reporting.simulation import Simulation
 
 
-def report_page(report: Report, program: Program, counted: Simulation | None) -> str:
+def report_page(
+    report: Report, program: Program, counted: Simulation | None, measured: Simulation | None
+) -> str:
     title = f"A design for {report.board.name}"
     takes, gives = (
         ", ".join(f"{spec.name} {spec.dtype}{spec.shape}" for spec in side)
@@ -27,7 +29,7 @@ def report_page(report: Report, program: Program, counted: Simulation | None) ->
         "main.onnx-fpga",
         tag("h1", title),
         tag("p.about", f"{takes} → {gives}"),
-        sections.summary(report, counted),
+        sections.summary(report, measured or counted),
         sections.resources(report),
         sections.cycles(report),
         sections.dataflow(report, program.channels),

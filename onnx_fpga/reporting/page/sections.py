@@ -1,4 +1,4 @@
-"""The sections of the report page. Each says whether its figures are estimated or counted."""
+"""The sections of the report page. Each says whether its figures are estimated, counted or measured."""
 
 from collections.abc import Mapping, Sequence
 from xml.etree.ElementTree import Element
@@ -21,8 +21,8 @@ def summary(report: Report, counted: Simulation | None) -> Element:
         _card("Fits" if report.fits else "Does not fit", report.board.name, "estimated"),
     ]
     if counted:
-        cards.insert(1, _card(f"{counted.cycles_per_frame:,}", "cycles per frame", "counted"))
-        cards.insert(2, _card(f"{counted.latency_cycles:,}", "cycles of latency", "counted"))
+        cards.insert(1, _card(f"{counted.cycles_per_frame:,}", "cycles per frame", counted.basis))
+        cards.insert(2, _card(f"{counted.latency_cycles:,}", "cycles of latency", counted.basis))
     facts = (
         f"Limited by: {report.limited_by}. A frame takes {report.macs_per_frame:,} multiply-adds, "
         f"or {report.dsp_efficiency:.2f} per DSP and cycle."
@@ -49,7 +49,7 @@ def resources(report: Report) -> Element:
         parts = {"hot": high} if high > available else {"busy": low, "faint": high - low}
         share = f"{high / available:.0%}" if available else ""
         rows.append((name, used, available, share, bar(available, **parts)))
-    about = f"Against what {board.name} has left beside its shell. No vendor tool was run."
+    about = f"Against what a design can take of {board.name}. No vendor tool was run."
     listing = table(["Resource", "Used", "Available", "Share", ""], rows)
     return _section("Resources", "estimated", about, listing)
 

@@ -1,1 +1,195 @@
-class RtlRunner: ...
+"""The RTL runner: the exported Verilog under Verilator, driven through its ports."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import subprocess
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from onnx_fpga.codegen.program import BufferSpec, Program
+from onnx_fpga.codegen.verilog.project import MEMORY_IMAGE, PORTS, RTL
+from onnx_fpga.errors import DeadlockError, RunnerError
+from onnx_fpga.ir.types import Array
+from onnx_fpga.progress import waiting
+from onnx_fpga.reporting.report import Report
+from onnx_fpga.reporting.simulation import Simulation
+from onnx_fpga.runtime.counting import frames_to_measure
+from onnx_fpga.runtime.deadlock import deadlock_error
+from onnx_fpga.runtime.frames import new_buffer
+from onnx_fpga.runtime.rtl.verilator import PROGRAM, build_bench
+from onnx_fpga.runtime.runner import Runner
+
+_DEADLOCK = 2
+# A launch takes about this many cycles, so that progress shows, unless filling takes long.
+_LAUNCH_CYCLES = 2**18
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """What the world around the design does. `gaps`, `stalls` and `memory_waits` are the shares
+    of cycles in which an input is late, an output is refused, and DRAM holds back. After a reset
+    in cycle `reset_at`, the run starts again."""
+
+    seed: int = 0
+    gaps: float = 0
+    stalls: float = 0
+    reset_at: int = 0
+    memory_waits: float = 0.1
+    memory_latency: int = 60
+
+
+class RtlRunner(Runner):
+    """`files` are those of the export. With a `waveform`, all frames go in one launch."""
+
+    def __init__(
+        self,
+        program: Program,
+        report: Report,
+        files: Mapping[str, bytes],
+        conditions: Conditions | None = None,
+        waveform: Path | None = None,
+    ) -> None:
+        super().__init__(program)
+        self._report, self._files, self._ports = report, files, json.loads(files[PORTS])
+        self._conditions, self._waveform = conditions or Conditions(), waveform
+        self._running: set[subprocess.Popen[str]] = set()
+
+    @property
+    def concurrency(self) -> int:
+        return 1 if self._waveform or self._conditions != Conditions() else os.cpu_count() or 1
+
+    @property
+    def frames_per_launch(self) -> int:
+        cycles = max(_LAUNCH_CYCLES, 20 * (self._report.latency_cycles or 0))
+        return 2**31 if self._waveform else math.ceil(cycles / self._report.cycles_per_frame)
+
+    def cancel(self) -> None:
+        for process in list(self._running):
+            process.kill()
+
+    def _port(self, spec: BufferSpec) -> dict[str, str | int]:
+        ports = self._ports["outputs" if spec.is_output else "inputs"]
+        return next(port for port in ports if port["name"] == spec.tensor.name)
+
+    @cached_property
+    def _bench(self) -> Path:
+        top, streams = self._ports["top"], {False: list[str](), True: list[str]()}
+        for spec in (kernel.buffer for kernel in self.program.kernels if kernel.buffer):
+            name, lanes = self._port(spec)["port"], int(self._port(spec)["lanes"])
+            sizes = (
+                f"{lanes * np.dtype(spec.tensor.dtype).itemsize}, {spec.tensor.shape.size // lanes}"
+            )
+            wires = f"&top.{name}_tdata, top.{name}_tvalid, top.{name}_tready"
+            last = f"&top.{name}_tlast" if spec.is_output else "nullptr"
+            streams[spec.is_output].append(f'Stream{{"{name}", {sizes}, {wires}, {last}}}')
+        flags = [f"{c.name}_{flag}" for c in self.program.channels for flag in ("room", "ready")]
+        macros = {
+            "INPUTS": ", ".join(streams[False]),
+            "OUTPUTS": ", ".join(streams[True]),
+            "CHANNELS": ", ".join(f"top.rootp->{top}__DOT__{flag}" for flag in flags),
+            **({"MEMORY_BYTES": self._ports["memory"]["bytes"]} if "memory" in self._ports else {}),
+        }
+        settings = [f'public_flat_rd -module "{top}" -var "{flag}"' for flag in flags]
+        files = {
+            **{
+                name.removeprefix(f"{RTL}/"): data
+                for name, data in self._files.items()
+                if "/" in name
+            },
+            "ports.h": "".join(
+                f"#define {key} {value}\n" for key, value in macros.items()
+            ).encode(),
+            "bench.vlt": "\n".join(["`verilator_config", *settings, ""]).encode(),
+        }
+        return build_bench(files, top, traces=self._waveform is not None)
+
+    def launch(self, frames: int, buffers: Sequence[Array | None]) -> None:
+        self._execute(frames, buffers)
+
+    def _execute(
+        self, frames: int, buffers: Sequence[Array | None], repeats: bool = False
+    ) -> list[int]:
+        """Gives the cycle in which each frame ends. With `repeats`, the inputs never run out."""
+        bench, world = self._bench, self._conditions
+        streams = [
+            (k.buffer, b)
+            for k, b in zip(self.program.kernels, buffers)
+            if k.buffer and b is not None
+        ]
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            (folder / MEMORY_IMAGE).write_bytes(self._files.get(MEMORY_IMAGE, b""))
+            for spec, buffer in streams:
+                words = buffer[:, : spec.payload].ravel()[: frames * spec.tensor.shape.size]
+                words.tofile(folder / f"{self._port(spec)['port']}.bin")
+            # No word at any port for this long means that none will come.
+            slowness = 1 + world.memory_latency / 50 + 4 * world.memory_waits
+            patience = 1000 + 2 * slowness * (
+                self._report.cycles_per_frame + (self._report.latency_cycles or 0)
+            )
+            options = asdict(world) | {"folder": folder, "frames": frames, "repeats": int(repeats)}
+            options |= {"patience": int(patience), "waveform": self._waveform}
+            command = [bench / PROGRAM, *(f"{key}={value}" for key, value in options.items())]
+            status, output = self._call(command, bench)
+            if status == _DEADLOCK:
+                raise self._deadlock(output)
+            if status:
+                raise RunnerError(
+                    f"the RTL simulation failed: {output[-2000:] or f'status {status}'}"
+                )
+            for spec, buffer in streams:
+                if spec.is_output:
+                    values = np.fromfile(folder / f"{self._port(spec)['port']}.bin", buffer.dtype)
+                    buffer[:, : spec.payload].flat[: values.size] = values
+        return list(map(int, output.split()))
+
+    def _call(self, command: Sequence[str | Path], folder: Path) -> tuple[int, str]:
+        with subprocess.Popen(
+            command, cwd=folder, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        ) as process:
+            self._running.add(process)
+            try:
+                output = process.communicate()[0]
+            finally:
+                process.kill()
+                self._running.discard(process)
+        return process.returncode, output
+
+    def _deadlock(self, flags: str) -> DeadlockError:
+        """A kernel is taken to wait on a full output if it has one, and else on an empty input."""
+        channels = list(enumerate(self.program.channels))
+        empty = {channel.reader: n for n, channel in channels if flags[2 * n + 1] == "0"}
+        full = {channel.writer: n for n, channel in channels if flags[2 * n] == "0"}
+        return deadlock_error(self.program, empty | full)
+
+    def measure(self) -> Simulation:
+        """The cycles between frames while inputs are always there, and those of one frame alone.
+        Timing never depends on data, so the inputs are zeros."""
+        if not self.program.kernels:
+            return Simulation(0, 0, (), (), "measured")
+
+        def frame_ends(frames: int, repeats: bool) -> list[int]:
+            buffers = [
+                new_buffer(k.buffer, frames) if k.buffer else None for k in self.program.kernels
+            ]
+            with waiting(f"Measuring the cycles of {frames} frames"):
+                return self._execute(frames, buffers, repeats)
+
+        (latency,) = frame_ends(1, repeats=False)
+        filling, frames = frames_to_measure(self.program, latency)
+        ends = frame_ends(filling + frames, repeats=True)
+        return Simulation(
+            math.ceil(round((ends[-1] - ends[filling - 1]) / frames, 1)),
+            latency,
+            (),
+            (),
+            "measured",
+        )

@@ -1,0 +1,195 @@
+// Drives a design's streams from files, plays its DRAM, and checks both protocols.
+//
+// Arguments are NAME=VALUE. `ports.h` lists the design's ports and channels. The exit status is 0
+// when every frame is out, 2 on a deadlock, and 3 on a broken protocol.
+#include <cstdio>
+#include <cstring>
+#include <deque>
+#include <fstream>
+#include <iterator>
+#include <map>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "Vtop.h"
+#include "Vtop___024root.h"
+#include "ports.h"
+#if VM_TRACE
+#include "verilated_vcd_c.h"
+#endif
+
+using Bytes = std::vector<char>;
+
+static std::map<std::string, std::string> options;
+static std::mt19937_64 generator;
+static long cycle;
+
+static double option(const char *name) { return std::stod(options.at(name)); }
+static bool chance(double share) { return share > 0 && generator() < share * generator.max(); }
+static std::string path(const std::string &name) { return options.at("folder") + "/" + name; }
+
+static Bytes read_file(const std::string &name) {
+    std::ifstream file(path(name), std::ios::binary);
+    return {std::istreambuf_iterator<char>(file), {}};
+}
+
+[[noreturn]] static void fail(const std::string &what) {
+    std::printf("in cycle %ld, %s\n", cycle, what.c_str());
+    std::exit(3);
+}
+
+// Verilator keeps a port of any width as little-endian words.
+struct Stream {
+    std::string name;
+    size_t word_bytes, frame_words;
+    void *data;
+    CData &valid, &ready;
+    CData *last;
+    Bytes bytes = {};
+    size_t moved = 0;
+    // An output's word that was offered and not taken.
+    Bytes offered = {};
+};
+
+#ifdef MEMORY_BYTES
+// An Avalon-MM agent. It answers each read after a latency, and waits and pauses at random.
+class Memory {
+    struct Read { size_t address, words; long due; };
+    static constexpr size_t word = sizeof Vtop::mem_readdata;
+    Vtop &top;
+    Bytes bytes = read_file("memory.bin");
+    std::deque<Read> reads;
+    size_t write_address = 0, writes_left = 0;
+    const double waits = option("memory_waits"), latency = option("memory_latency");
+
+    size_t checked(size_t address, size_t words) const {
+        if (!words || address % word || address + words * word > bytes.size()) {
+            fail("a burst lies outside the memory");
+        }
+        return address;
+    }
+
+public:
+    explicit Memory(Vtop &top) : top(top) { bytes.resize(MEMORY_BYTES); }
+
+    void drive() {
+        if (top.rst) reads.clear(), writes_left = 0;
+        top.mem_waitrequest = chance(waits);
+        top.mem_readdatavalid = !reads.empty() && reads.front().due <= cycle && !chance(waits);
+        if (!top.mem_readdatavalid) return;
+        std::memcpy(top.mem_readdata.data(), &bytes[reads.front().address], word);
+        reads.front().address += word;
+        if (!--reads.front().words) reads.pop_front();
+    }
+
+    void sample() {
+        if (top.rst || top.mem_waitrequest) return;
+        if (top.mem_read) {
+            if (top.mem_write || writes_left) fail("a read starts during a write");
+            const size_t words = top.mem_burstcount;
+            reads.push_back({checked(top.mem_address, words), words, cycle + long(latency)});
+        } else if (top.mem_write) {
+            if (!writes_left) write_address = checked(top.mem_address, writes_left = top.mem_burstcount);
+            std::memcpy(&bytes[write_address], top.mem_writedata.data(), word);
+            write_address += word;
+            --writes_left;
+        }
+    }
+};
+#else
+struct Memory {
+    explicit Memory(Vtop &) {}
+    void drive() {}
+    void sample() {}
+};
+#endif
+
+static bool take_output(Stream &out, size_t frames) {
+    const Bytes word((char *)out.data, (char *)out.data + out.word_bytes * out.valid);
+    if (!out.offered.empty() && word != out.offered) fail(out.name + " changes a word that was not taken");
+    out.offered = out.ready ? Bytes() : word;
+    if (!out.valid || !out.ready) return false;
+    if (*out.last != (++out.moved % out.frame_words == 0)) fail(out.name + "_tlast is wrong");
+    if (out.moved <= frames * out.frame_words) out.bytes.insert(out.bytes.end(), word.begin(), word.end());
+    return out.moved <= frames * out.frame_words;
+}
+
+int main(int count, char **arguments) {
+    for (int n = 1; n < count; ++n) {
+        const char *value = std::strchr(arguments[n], '=');
+        options[std::string(arguments[n], value - arguments[n])] = value + 1;
+    }
+    generator.seed(option("seed"));
+    VerilatedContext context;
+    context.randReset(2);
+    context.randSeed(option("seed") + 1);
+    context.traceEverOn(VM_TRACE);
+    Vtop &top = *new Vtop(&context);
+#if VM_TRACE
+    // Being static, it is flushed on every exit.
+    static VerilatedVcdC waveform;
+    top.trace(&waveform, 99);
+    waveform.open(options.at("waveform").c_str());
+#endif
+    const auto half_cycle = [&](bool clock) {
+        top.clk = clock;
+        top.eval();
+#if VM_TRACE
+        waveform.dump(uint64_t(10 * cycle + 5 * clock));
+#endif
+    };
+    std::vector<Stream> inputs = {INPUTS}, outputs = {OUTPUTS};
+    for (Stream &in : inputs) in.bytes = read_file(in.name + ".bin");
+    Memory memory(top);
+    const size_t frames = option("frames");
+    const double gaps = option("gaps"), stalls = option("stalls");
+    const long reset_at = option("reset_at"), patience = option("patience"), reset_cycles = 16;
+    const bool repeats = option("repeats");
+    std::vector<long> frame_ends;
+    std::vector<Stream *> accepted;
+    long start = 0, progress = 0;
+    for (cycle = 0; frame_ends.size() < frames || cycle < reset_at; ++cycle) {
+        top.rst = cycle < reset_cycles || (reset_at && cycle >= reset_at && cycle < reset_at + reset_cycles);
+        if (top.rst) {
+            for (Stream &in : inputs) in.moved = in.valid = 0;
+            for (Stream &out : outputs) out.moved = 0, out.bytes = out.offered = {};
+            frame_ends.clear();
+            start = progress = cycle + 1;
+        }
+        for (Stream &in : inputs) {
+            const size_t at = in.moved * in.word_bytes;
+            if (top.rst || in.valid || (at >= in.bytes.size() && !repeats) || chance(gaps)) continue;
+            std::memcpy(in.data, &in.bytes[at % in.bytes.size()], in.word_bytes);
+            in.valid = true;
+        }
+        for (Stream &out : outputs) out.ready = !chance(stalls);
+        memory.drive();
+        half_cycle(false);
+        size_t frames_out = frames;
+        for (Stream &out : outputs) {
+            if (!top.rst && take_output(out, frames)) progress = cycle;
+            frames_out = std::min(frames_out, out.moved / out.frame_words);
+        }
+        frame_ends.resize(frames_out, cycle + 1 - start);
+        for (Stream &in : inputs) {
+            if (in.valid && in.ready) accepted.push_back(&in);
+        }
+        memory.sample();
+        half_cycle(true);
+        for (Stream *in : accepted) {
+            if (++in->moved <= frames * in->frame_words) progress = cycle;
+            in->valid = false;
+        }
+        accepted.clear();
+        if (cycle - progress > patience && cycle > reset_at) {
+            // For each channel, whether it has room, and whether it has a word.
+            for (int flag : std::vector<int>{CHANNELS}) std::printf("%d", flag);
+            return 2;
+        }
+    }
+    for (const Stream &out : outputs) {
+        std::ofstream(path(out.name + ".bin"), std::ios::binary).write(out.bytes.data(), out.bytes.size());
+    }
+    for (long end : frame_ends) std::printf("%ld\n", end);
+}
