@@ -196,6 +196,8 @@ def _unchanged(operator: str, args: Sequence[Scalar]) -> Scalar | None:
             return x
         if low != high:
             continue
+        if operator == "eq" and own.low >= 0 and own.high == low == 1:
+            return x.to(BIT)
         is_mask = operator == "and" and (low + 1) & low == 0 and 0 <= own.low <= own.high <= low
         may_skip = ("add", "or", "xor", "sub", "shl", "shr")[: 6 if x is args[0] else 3]
         if is_mask or (low == 0 and operator in may_skip) or (low, operator) == (1, "mul"):

@@ -31,6 +31,12 @@ from onnx_fpga.kernel.types import Type
 from onnx_fpga.kernel.words import Word
 
 FILES, LIBRARY = "files", "library"
+_RESULTS = {
+    "add": "sum", "sub": "difference", "neg": "negative", "abs": "size", "min": "least", "max": "most",
+    "eq": "is_equal", "lt": "is_less", "le": "is_at_most", "select": "chosen", "shl": "raised",
+    "shr": "lowered", "and": "both", "or": "either", "xor": "differs", "not": "inverse",
+    "products": "product", "register": "staged",
+}  # fmt: skip
 
 
 class Datapath(Module):
@@ -181,8 +187,8 @@ class Datapath(Module):
             return same
         text = expression(self, op, [self.at(arg, start) for arg in op.args])
         if not is_register:
-            return self.new(op, op.name, value=text)
-        result = self.new(op, "product" if op.operator == "products" else "r", "reg")
+            return self.new(op, _RESULTS.get(op.operator, op.name) if op.name == "t" else op.name, value=text)
+        result = self.new(op, _RESULTS[op.operator], "reg")
         self.line(f"always @(posedge {self.clock}) {result.signal.name} <= {text};")
         return result
 

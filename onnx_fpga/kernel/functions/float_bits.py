@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 from onnx_fpga.ir.types import FLOAT32, INT32
 from onnx_fpga.kernel.scalars import Operand, Scalar, select
@@ -10,7 +11,8 @@ from onnx_fpga.kernel.scalars import Operand, Scalar, select
 INFINITY, NAN, BIAS = 0x7F800000, 0x7FC00000, 127
 
 
-class Fields(NamedTuple):
+@dataclass(eq=False)
+class Fields:
     """`size` is all but the sign."""
 
     is_negative: Scalar
@@ -21,27 +23,27 @@ class Fields(NamedTuple):
         bits = x.bitcast(INT32)
         return Fields(bits < 0, bits.field(0, 31))
 
-    @property
+    @cached_property
     def exponent(self) -> Scalar:
         return self.size.field(23, 8)
 
-    @property
+    @cached_property
     def digits(self) -> Scalar:
         """With the leading one, which a zero does not really have."""
-        return self.size.field(0, 23) | 1 << 23
+        return (self.size.field(0, 23) | 1 << 23).named("digits")
 
-    @property
+    @cached_property
     def is_zero(self) -> Scalar:
-        return self.exponent.equals(0)
+        return self.exponent.equals(0).named("is_zero")
 
-    @property
+    @cached_property
     def is_special(self) -> Scalar:
         """Infinite or NaN."""
-        return self.exponent.equals(255)
+        return self.exponent.equals(255).named("is_special")
 
-    @property
+    @cached_property
     def is_nan(self) -> Scalar:
-        return self.is_special & ~self.size.field(0, 23).equals(0)
+        return (self.is_special & ~self.size.field(0, 23).equals(0)).named("is_nan")
 
 
 def assembled(is_negative: Scalar, size: Scalar) -> Scalar:
@@ -57,7 +59,7 @@ def normalised(x: Scalar, bits: int) -> tuple[Scalar, Scalar]:
     total: Operand = 0
     for power in reversed(range((bits - 1).bit_length())):
         step = 1 << power
-        is_clear = (x >> bits - step).equals(0)
+        is_clear = (x >> bits - step).equals(0).named(f"top_{step}_clear")
         x = select(is_clear, x.field(0, bits - step) << step, x)
         total = select(is_clear, step, 0) | total
     assert isinstance(total, Scalar)
@@ -69,5 +71,5 @@ def rounded(exponent: Scalar, digits: Scalar, is_inexact: Scalar) -> Scalar:
     the last is worth half a step. `is_inexact` says that more lies below that."""
     goes_up = digits.field(0, 1).equals(1) & (is_inexact | digits.field(1, 1).equals(1))
     # A carry out of the fraction raises the exponent, up to infinity.
-    size = (exponent.field(0, 8) << 23 | digits.field(1, 23)) + goes_up
+    size = (exponent.field(0, 8) << 23 | digits.field(1, 23)) + goes_up.named("rounds_up")
     return select(exponent < 1, 0, select(exponent > 254, INFINITY, size.field(0, 31)))

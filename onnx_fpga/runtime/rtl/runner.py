@@ -98,6 +98,12 @@ class RtlRunner(Runner):
             **({"MEMORY_BYTES": self._ports["memory"]["bytes"]} if "memory" in self._ports else {}),
         }
         settings = [f'public_flat_rd -module "{top}" -var "{flag}"' for flag in flags]
+        # Kept whole, a float core is compiled once, and not once for each of its hundreds of uses.
+        cores = f'-module "{top}_float_*"'
+        settings += [
+            f"no_inline {cores}",
+            *(f'public_flat_rw {cores} -var "{v}"' for v in ("a", "b", "x", "result")),
+        ]
         files = {
             **{
                 name.removeprefix(f"{RTL}/"): data

@@ -23,8 +23,11 @@ from onnx_fpga.runtime.cache import cached_build
 
 _HERE = Path(__file__).parent
 _OLDEST = 5
-# Unknown values start at random, so that a missing reset shows.
-_VERILATOR_FLAGS = "--cc -O3 -Wno-fatal -Wno-lint --x-assign fast --x-initial unique --no-timing"
+# Registers start at random, so that a missing reset shows. The dataflow optimiser would make each
+# copy of a module differ, so that none could share its code.
+_VERILATOR_FLAGS = (
+    "--cc -O3 -fno-dfg -Wno-fatal -Wno-lint --x-assign fast --x-initial unique --no-timing"
+)
 _CXX_FLAGS = "-std=c++17 -w -faligned-new -DVL_TIME_CONTEXT -DVM_COVERAGE=0 -DVM_SC=0"
 PROGRAM = "bench"
 
@@ -148,6 +151,8 @@ def _units(folder: Path) -> list[tuple[Path, str]]:
     hot, cores = [path for path in sources if path not in once], os.cpu_count() or 1
     count = min(max(sum(path.stat().st_size for path in hot) >> 20, 1), max(cores, 4), len(hot))
     groups = [(hot[n::count], "-O1") for n in range(count)] + [(once, "-O0")]
+    if sum(path.stat().st_size for path in once) < 2**17:
+        groups = [(groups[0][0] + once, "-O1"), *groups[1:-1]]
     return [
         (_together(folder / f"unit{n}.cc", own), level) for n, (own, level) in enumerate(groups)
     ]
