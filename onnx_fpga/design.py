@@ -31,6 +31,9 @@ from onnx_fpga.tools.saving.format import design_folder, read_design, write_desi
 from onnx_fpga.tools.synthesis.aoc import Builds
 from onnx_fpga.tools.synthesis.reader import read_synthesis
 from onnx_fpga.tools.synthesis.result import Synthesis
+from onnx_fpga.tools.synthesis.tools import chosen_tool
+from onnx_fpga.tools.synthesis.yosys import run_yosys
+from onnx_fpga.tools.synthesis.yosys_result import YosysSynthesis
 from onnx_fpga.tools.verification.comparison import Verification
 from onnx_fpga.tools.verification.verify import verify
 
@@ -156,8 +159,23 @@ class Design:
         write_design(Path(folder), self._compiled)
         self._builds.folder = Path(folder).absolute()
 
-    def synthesise(self, report_only: bool = False, seed: int = 1) -> Synthesis:
-        """Runs Intel's offline compiler in the saved design's folder. A bitstream takes hours."""
+    def synthesise(
+        self,
+        report_only: bool = False,
+        seed: int = 1,
+        *,
+        tool: str | None = None,
+        route: bool = False,
+    ) -> Synthesis | YosysSynthesis:
+        """Runs a synthesis tool: by default "aoc" for OpenCL, and "yosys" for Verilog.
+
+        Intel's aoc builds in the saved design's folder, and a bitstream takes hours. Yosys counts
+        the cells of a Cyclone V in minutes. With `route`, it also finds a clock rate on an ECP5.
+        """
+        tool = chosen_tool(tool, self._report.target, route, seed)
+        if tool == "yosys":
+            files = self._runners.verilog()
+            return run_yosys(files, self._code.program, self._report, route, seed)
         if (folder := self._builds.folder) is None:
             raise FolderError("aoc builds in the design's folder: call design.save(folder) first")
         if read_design(folder).code.source != self.source:
@@ -180,7 +198,8 @@ class Design:
 def _require_file(path: str | os.PathLike[str], what: str, *suffixes: str) -> None:
     if Path(path).suffix.lower() not in suffixes or not Path(path).parent.is_dir():
         raise FolderError(
-            f"cannot write {what} to {path}: name a file that ends in {suffixes[0]}, in a folder that exists"
+            f"cannot write {what} to {path}: name a file that ends in {suffixes[0]}, in a folder "
+            "that exists"
         )
 
 

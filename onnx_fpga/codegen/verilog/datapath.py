@@ -187,7 +187,9 @@ class Datapath(Module):
             return same
         text = expression(self, op, [self.at(arg, start) for arg in op.args])
         if not is_register:
-            return self.new(op, _RESULTS.get(op.operator, op.name) if op.name == "t" else op.name, value=text)
+            return self.new(
+                op, _RESULTS.get(op.operator, op.name) if op.name == "t" else op.name, value=text
+            )
         result = self.new(op, _RESULTS[op.operator], "reg")
         self.line(f"always @(posedge {self.clock}) {result.signal.name} <= {text};")
         return result

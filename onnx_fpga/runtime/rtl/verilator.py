@@ -76,7 +76,7 @@ def find_verilator(fetch: bool = True) -> Verilator:
     raise RunnerError(f"cannot fetch Verilator from conda-forge ({cause}). {advice}")
 
 
-def _compiler() -> list[str]:
+def cxx_command() -> list[str]:
     try:
         command = shlex.split(os.environ.get("CXX") or "c++")
     except ValueError as error:
@@ -99,7 +99,7 @@ def build_bench(files: Mapping[str, bytes], top: str, traces: bool) -> Path:
     verilator, files = find_verilator(), {**files, "bench.cpp": (_HERE / "bench.cpp").read_bytes()}
     include = verilator.include
     compiler = [
-        *_compiler(),
+        *cxx_command(),
         f"-I{include}",
         f"-I{include / 'vltstd'}",
         f"-DVM_TRACE={int(traces)}",

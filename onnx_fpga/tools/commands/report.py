@@ -17,12 +17,22 @@ def add_arguments(parser: ArgumentParser) -> None:
         action="store_true",
         help="leave counted cycles off the page: counting a large network takes minutes",
     )
+    parser.add_argument(
+        "--runner", choices=["rtl"], help="also measure cycles and latency in the Verilog"
+    )
 
 
 def run(arguments: Namespace) -> None:
     design = options.design(arguments)
     report = design.report()
-    print(json.dumps(report.to_dict(), indent=2) if arguments.json else report, flush=True)
+    if not arguments.json:
+        print(report, flush=True)
+    measured = design.simulate(arguments.runner) if arguments.runner else None
+    if arguments.json:
+        extra = {"measured": measured.to_dict()} if measured else {}
+        print(json.dumps(report.to_dict() | extra, indent=2), flush=True)
+    elif measured:
+        print(f"\n{measured}", flush=True)
     if arguments.html:
         if not arguments.no_count:
             print("Counting cycles for the page; --no-count skips this", file=sys.stderr)

@@ -22,17 +22,21 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--bitstream", type=Path, metavar="AOCX", help="run a saved design on a board, with this"
     )
+    parser.add_argument(
+        "--waveform", type=Path, metavar="VCD", help="run the Verilog, and record its signals"
+    )
 
 
 def run(arguments: Namespace) -> None:
-    runner = arguments.runner or ("board" if arguments.bitstream else None)
+    implied = "board" if arguments.bitstream else "rtl" if arguments.waveform else None
+    runner = arguments.runner or implied
     if arguments.bitstream and not (runner == "board" and arguments.model.is_dir()):
         raise RunnerError("--bitstream is for a saved design on the board runner")
     design = options.design(arguments, arguments.bitstream)
     if arguments.output:
         check_output(arguments.output, [spec.name for spec in design.outputs])
     feeds = read_inputs(arguments.inputs, [spec.name for spec in design.inputs])
-    results = design.run(feeds, runner)
+    results = design.run(feeds, runner, waveform=arguments.waveform)
     if arguments.output:
         write_outputs(arguments.output, results)
     for name, values in results.items():

@@ -1,32 +1,46 @@
-"""Build a saved design with aoc, Intel's offline compiler, and compare it with the estimate."""
+"""Synthesise a design with aoc or Yosys, and compare it with the estimate."""
 
 import json
 import sys
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
-from onnx_fpga.design import load
+from onnx_fpga.errors import FolderError
+from onnx_fpga.tools.commands import options
 from onnx_fpga.tools.synthesis.aoc import require_aoc
 from onnx_fpga.tools.synthesis.reader import read_synthesis
+from onnx_fpga.tools.synthesis.result import Synthesis
+from onnx_fpga.tools.synthesis.tools import TOOLS, chosen_tool
+from onnx_fpga.tools.synthesis.yosys_result import YosysSynthesis
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="a saved design")
+    options.add_design(parser)
+    parser.add_argument("--tool", choices=TOOLS, help="default: aoc for OpenCL, yosys for Verilog")
+    parser.add_argument(
+        "--route", action="store_true", help="with yosys, also find a clock rate on an ECP5"
+    )
     goal = parser.add_mutually_exclusive_group()
     goal.add_argument("--report-only", action="store_true", help="stop at aoc's estimates")
     goal.add_argument("--seed", type=int, default=1, help="the fitter's seed (default: 1)")
     goal.add_argument(
-        "--read", action="store_true", help="only read a build; DIR may be any output of aoc"
+        "--read", action="store_true", help="only read a build, which may be any output of aoc"
     )
     parser.add_argument("--json", action="store_true", help="print JSON, not a table")
 
 
 def run(arguments: Namespace) -> None:
-    if arguments.read:
-        result = read_synthesis(arguments.folder)
-    else:
-        design = load(arguments.folder)
-        require_aoc()
-        print(f"Running aoc. Its log is in {arguments.folder}/builds/*/aoc.log", file=sys.stderr)
-        result = design.synthesise(arguments.report_only, arguments.seed)
+    result = read_synthesis(arguments.model) if arguments.read else _synthesise(arguments)
     print(json.dumps(result.to_dict(), indent=2) if arguments.json else result)
+
+
+def _synthesise(arguments: Namespace) -> Synthesis | YosysSynthesis:
+    design, route, seed = options.design(arguments), arguments.route, arguments.seed
+    if (tool := chosen_tool(arguments.tool, design.report().target, route, seed)) == "aoc":
+        if not arguments.model.is_dir():
+            raise FolderError(
+                f"{arguments.model} is not a saved design, and aoc builds in one: run `onnx-fpga "
+                "compile` first"
+            )
+        require_aoc()
+        print(f"Running aoc. Its log is in {arguments.model}/builds/*/aoc.log", file=sys.stderr)
+    return design.synthesise(arguments.report_only, seed, tool=tool, route=route)

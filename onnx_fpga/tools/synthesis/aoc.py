@@ -72,8 +72,6 @@ class Builds:
         """Builds a bitstream, or with no seed only the reports. Gives the build's folder."""
         require_aoc()
         assert self.folder is not None
-        if seed is not None and (type(seed) is not int or seed < 0):
-            raise SynthesisError(f"the seed is {seed!r}: use a whole number, 0 or more")
         argument = "report" if seed is None else str(seed)
         # Our own text of the script runs, never the folder's copy.
         command = ["sh", "-c", build_script(self.code.program, self.board), "./build.sh", argument]
