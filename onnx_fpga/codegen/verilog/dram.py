@@ -34,7 +34,7 @@ class DramWait(Controller):
         beat = access if isinstance(access, DramLoad) else access.value
         bits = 8 * beat.type.dtype.itemsize
         self._beat_bits = bits * beat.lanes
-        self._ports = {
+        self._queue_ports = {
             "reserve": self.runs(access.scope.part, ISSUE),
             "push": self.runs(access.scope.part, start),
             "has_beat": self.runs(access.scope, start),
@@ -48,7 +48,7 @@ class DramWait(Controller):
         self.blocks[0].known[access] = Bits(
             loaded, Place(), beat.type.bits, beat.type.is_signed, bits
         )
-        self._ports |= {"resumes": self._resumes.name, "beat_out": loaded.name}
+        self._queue_ports |= {"resumes": self._resumes.name, "beat_out": loaded.name}
         self._access = access
         self._carried: dict[Signal, tuple[Signal, Signal]] = {}
 
@@ -82,7 +82,7 @@ class DramWait(Controller):
         ]
         room = self.declare("wire", "queue_has_room", 1, None)
         ready[access.scope.part].append(self.whole(room))
-        ports = {"clk": self.clock, "rst": self.reset, "room": room.name, **self._ports}
+        ports = {"clk": self.clock, "rst": self.reset, "room": room.name, **self._queue_ports}
         ports["step_in"] = f"{{{', '.join(entering)}}}"
         ports["step_out"] = f"{{{', '.join(queued.name for queued, _ in self._carried.values())}}}"
         for wire, (width, is_driven) in CLIENT_WIRES.items():

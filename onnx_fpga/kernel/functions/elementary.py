@@ -137,13 +137,13 @@ def _sine(x: Scalar, quarters: int) -> Scalar:
     """The sine of |x| and some quarter turns."""
     fields = Fields.of(x)
     # For each exponent, the part of a turn that one unit of the digits is worth.
-    worth = [(1 << 256 + 56 + exponent - 151) // _PI % 2**56 for exponent in range(256)]
+    worth = [(1 << 256 + 64 + exponent - 151) // _PI % 2**64 for exponent in range(256)]
     per_unit = Rom.table("turns", np.array(worth, np.uint64))[fields.exponent][0]
     turns = apply("mul", fields.digits.cast(per_unit.type.dtype), per_unit)
-    quarter, within = (turns.field(54, 2) + quarters).field(0, 2), turns.field(23, 31)
-    within = select(quarter.field(0, 1).equals(1), within ^ 2**31 - 1, within)
-    ratio = _table("sine", lambda t: np.sin(t * np.pi / 2) / t, within >> 31 - _IN)
-    angle = _float(within, 31)
+    quarter, within = (turns.field(62, 2) + quarters).field(0, 2), turns.field(22, 40)
+    within = select(quarter.field(0, 1).equals(1), within ^ 2**40 - 1, within)
+    ratio = _table("sine", lambda t: np.sin(t * np.pi / 2) / t, within >> 40 - _IN)
+    angle = _float(within, 40)
     if not quarters:
         angle = select(fields.exponent < BIAS, abs(x) * (2 / math.pi), angle)
     size = exact("min", Fields.of(angle * _float(ratio)).size, _ONE)
