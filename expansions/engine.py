@@ -21,14 +21,14 @@ from onnx_fpga.kernel.cost import Resources
 from onnx_fpga.kernel.kernel import Kernel
 
 Knobs: TypeAlias = dict[str, int | bool | str]
-# The search assumes this depth, since it cannot know a FIFO's own.
+# The FIFO depth that the search assumes, since FIFOs are sized only after it.
 _SHALLOW = 2
 
 
 @dataclass(frozen=True, eq=False)
 class Engine(ABC):
-    """It tells its streams and its timetable without building its kernel, so the search can drop
-    most engines unbuilt."""
+    """An engine's streams and timing are known without building its kernel, so the search can
+    reject most engines without building them."""
 
     target: Target
 
@@ -63,7 +63,7 @@ class Engine(ABC):
 
     @property
     def scheduled_kind(self) -> str:
-        """The kind that a schedule names, which differs for one half of a spill."""
+        """The engine's name in a schedule. Both kernels of a spill go by "Spill" there."""
         return self.kind
 
     @property
@@ -82,7 +82,8 @@ class Engine(ABC):
 
     @property
     def own_depth(self) -> int | None:
-        """The FIFO after an engine that depends on no other, and so needs no timetable."""
+        """The depth of the output FIFO, if the engine fixes it. One that waits for no other kernel
+        can. With None, FIFO sizing finds the depth."""
         return None
 
     @property
@@ -97,7 +98,7 @@ class Engine(ABC):
 
     @cached_property
     def footprint(self) -> tuple[Resources, float]:
-        """The resources and the DRAM bytes a frame that choosing this engine brings."""
+        """The resources and the DRAM bytes a frame of this engine and its weight reader."""
         engines = [engine for engine in (self, self.weight_reader) if engine]
         used = sum((engine.resources() for engine in engines), Resources())
         return used, sum(engine.dram_bytes for engine in engines)
@@ -124,7 +125,7 @@ class Engine(ABC):
         return self.target.latency(self.kernel)
 
     def resources(self, depths: Sequence[int] = (_SHALLOW,)) -> Resources:
-        """The kernel, with FIFOs of these depths after it."""
+        """The cost of the kernel and of its output FIFOs, at these depths."""
         fifos = map(self.target.channel_cost, map(word_type, self.outputs), depths)
         used = sum(fifos, self.cost)
         return used._replace(dsps=math.ceil(used.dsps))  # Kernels cannot share a DSP.

@@ -25,7 +25,8 @@ from onnx_fpga.kernel.words import Word
 
 @dataclass(frozen=True, eq=False)
 class Feed:
-    """An input on a channel. It needs a `gather` unless a stream has the engine's order."""
+    """An input that arrives on a channel. The engine uses each word of `walk` `repeats` times in a
+    row. It has a `gather`, and so a ring, unless the channel delivers the words in that order."""
 
     tensor: Tensor
     walk: Walk
@@ -34,7 +35,7 @@ class Feed:
 
     @property
     def direct_stream(self) -> Stream:
-        """Weights from DRAM come as one word for each visit."""
+        """The stream for a feed with no ring. Weights from DRAM are sent anew for every visit."""
         if self.tensor.value is not None:
             return stream_of(self.tensor, self.walk.width, size=self.walk.visits * self.walk.width)
         return stream_of(self.tensor, self.walk.width, self.walk.row)
@@ -94,7 +95,8 @@ class Feeding:
 
 
 class Ports:
-    """An engine's view of the kernel around it. Making one builds the buffers' loaders."""
+    """Where an engine reads its inputs and writes its result, however they are fed. Creating it
+    adds each ring's loader to the kernel."""
 
     def __init__(
         self,

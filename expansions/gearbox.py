@@ -19,8 +19,8 @@ from onnx_fpga.kernel.words import Word, filled, join, lanes
 
 @dataclass(frozen=True, eq=False)
 class Gearbox(Engine):
-    """It collects a chunk, the fewest elements that end a row of both streams, and hands it over
-    whole. The chunk is sent while the next one is collected."""
+    """Works in chunks. A chunk is the fewest elements that make whole rows of both streams. One is
+    sent in the result's words while the next is collected from the source's."""
 
     source: Stream
     result: Stream

@@ -29,10 +29,12 @@ _MAX_MULTIPLIERS = 8192
 
 @dataclass(frozen=True, eq=False)
 class MatVec(TiledEngine):
-    """The axes of the space are four runs (`batch`, `rows`, `groups`, `depth`), then the columns.
+    """`batch`, `rows`, `groups` and `depth` are consecutive ranges of the space's axes. The last
+    axis is the columns.
 
-    A word of the vector stays put while every column uses it, so each sum rests for a whole pass
-    over the columns. Groups unroll once a group's whole product is unrolled, and rows after that.
+    A word of the vector is held while it is multiplied by every column. So each total gets a new
+    term only once in a pass over the columns, which gives its adder time. Groups are unrolled only
+    once a group's whole product is, and rows only after that.
     """
 
     op: ops.MatMul
@@ -111,7 +113,8 @@ class MatVec(TiledEngine):
                 ports.write(lanes("y", {"pixel": pixels, "lane": columns}, result))
 
     def _multiply(self, ports: Ports, total: Type, is_first_round: Control) -> Word:
-        """The multiplier array. The bias joins the first round, in an adder that is spare."""
+        """The multiplier array. The bias is added in the first round. That takes no extra float
+        DSP, since n products come with n adders and their sum needs only n - 1."""
         pixels, groups, inputs = map(self.space.lanes, (self.rows, self.groups, self.depth))
         outputs, x, weights = self.space.tile[self._column], ports.read(0), ports.read(1)
         bias = ports.read(2) if self.op.has_bias else None

@@ -50,7 +50,7 @@ class NodeEngine(Engine):
     @property
     @abstractmethod
     def width(self) -> int:
-        """The operations per cycle: a first guess at cost."""
+        """The operations per cycle. The search ranks engines by it before it prices any."""
 
     @property
     @abstractmethod
@@ -78,7 +78,8 @@ class NodeEngine(Engine):
 
     @property
     def family(self) -> int | None:
-        """The search tries a few candidates of each family, since width alone cannot rank them."""
+        """Groups the candidates that `width` can rank against each other, such as systolic arrays
+        of one length. The search prices the narrowest few of each group."""
         return None
 
     @cached_property

@@ -33,11 +33,11 @@ _TURN, _PHASE, _SAMPLE, _DEPTH, _UNIT, _PART = range(6)
 
 @dataclass(frozen=True, eq=False)
 class Recurrent(NodeEngine):
-    """A MatVec whose vector is its own last result. `depth_lanes` values of that vector meet
-    `unit_lanes` units in a cycle.
+    """A MatVec whose vector is its own last result. Each iteration multiplies `depth_lanes` values
+    of that vector by the weights of `unit_lanes` units.
 
-    One extra step comes first, to load the states. After each step the engine rests until the
-    new states have left the pipeline.
+    One extra time step comes first, to load the initial states. After each time step the engine
+    idles until the new states have been computed and stored.
     """
 
     op: ops.Recurrent
@@ -53,14 +53,15 @@ class Recurrent(NodeEngine):
                         yield cls(target, node, op, depth_lanes, unit_lanes)
 
     def _space(self, parts: int) -> Space:
-        """The steps after the first, for a tensor with `parts` values per unit."""
+        """The time steps after the loading one, for a tensor with `parts` values per unit."""
         op = self.op
         sizes = (op.steps // op.phases, op.phases, op.batch, op.units, op.units, parts)
         return Space(sizes, (1, 1, 1, self.depth_lanes, self.unit_lanes, parts), _PHASE, self._rest)
 
     @cached_property
     def _rest(self) -> int:
-        """Comes from the latency of the arithmetic alone, in a kernel that only has that."""
+        """The idle iterations after each time step. They must cover the latency of the products
+        and the cell, which is found by building a trial kernel of only those."""
         kind, op = element_type(self.node.output), self.op
         per_unit = self.depth_lanes * op.gates, op.drives, len(op.updates)
         words = [
@@ -119,7 +120,7 @@ class Recurrent(NodeEngine):
         states = Ram(
             "states", WordType(kind, self.unit_lanes * count), op.batch * folds, self._rest
         )
-        # One half holds the last step's vectors while the other takes this step's.
+        # One half holds the last time step's vectors while the other takes the new ones.
         vectors = Ram("vectors", WordType(kind, self.depth_lanes), 2 * half, self._rest)
         sizes = (op.steps + 1, op.batch, op.units, op.units)
         space = Space(sizes, (1, 1, self.depth_lanes, self.unit_lanes), 0, self._rest)
@@ -154,7 +155,8 @@ class Recurrent(NodeEngine):
         )
 
     def _update(self, kernel: KernelBuilder, words: Sequence[Word]) -> Word:
-        """The cell. `words` are the products, the drives and the old states."""
+        """The new states. `words` are the recurrent products, the drives (what the layer's input
+        adds in this time step) and the old states."""
         op, dtype = self.op, self.node.output.dtype
 
         def cell(unit: Place) -> Word:
@@ -169,7 +171,8 @@ class Recurrent(NodeEngine):
         return lanes("y", {"unit": self.unit_lanes}, cell)
 
     def _store_vector(self, kernel: KernelBuilder, first_states: Word, vectors: Ram) -> None:
-        """Collects first states until they fill a word, so that the RAM sees whole stores."""
+        """Stores each unit's first state, which is the next time step's vector. They are collected
+        until they fill a word, since a RAM is written in whole words."""
         pieces = self.depth_lanes // self.unit_lanes
         nest = kernel.nest("stored", [vectors.depth, pieces])
         collected = hold("collected", kernel.put(first_states, nest.position(1)), slots=pieces)

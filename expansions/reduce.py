@@ -23,7 +23,7 @@ from onnx_fpga.kernel.words import combined_type, lanes, tree
 
 @dataclass(frozen=True, eq=False)
 class Reduce(TiledEngine):
-    """The axes of the space fall into three runs: `outer`, `reduced` and `inner`."""
+    """`outer`, `reduced` and `inner` are consecutive ranges of the space's axes."""
 
     op: ops.Reduce
     outer: range

@@ -37,7 +37,8 @@ class _Span(NamedTuple):
 
 
 def _spans(view: View) -> list[_Span] | None:
-    """The smaller of a view's source and result as a box in the larger, if it is one."""
+    """Where a slice lies in its source, or a source in its padded result, along each axis. None if
+    the view is neither a plain slice nor plain padding."""
     if view != View.of(view.source, view.result, view.coordinates, view.fill):
         return None
     spans, axes = [], []
@@ -60,7 +61,8 @@ def _spans(view: View) -> list[_Span] | None:
 
 @dataclass(frozen=True, eq=False)
 class Route(TiledEngine):
-    """It steps through the larger tensor, and moves a word of the smaller where one is due."""
+    """Takes one iteration for each word of the larger tensor. A slice drops the words that lie
+    outside the smaller tensor, and padding writes its fill value there."""
 
     view: View
     spans: tuple[_Span, ...]
@@ -113,7 +115,8 @@ class Route(TiledEngine):
         for axis, (span, width) in enumerate(zip(self.spans, self.space.tile)):
             position, first = nest.position(axis), span.start // width
             last = first + (span.part // width - 1) * span.step
-            # From the first position to the last, the phase comes round a whole number of times.
+            # `phase` counts positions modulo the slice's step. It moves only from `first` to
+            # `last`, a whole number of steps, so it is back at 0 for the next pass.
             moves = all_of(
                 [within(position, first, last), nest.last(range(axis + 1, len(self.spans)))]
             )

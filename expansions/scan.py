@@ -21,7 +21,8 @@ _LENGTH, _INNER = range(1, 2), range(2, 3)
 
 @dataclass(frozen=True, eq=False)
 class Scan(TiledEngine):
-    """Every total is a result, so partial totals are no help: a short round rests instead."""
+    """Every running total is an output, so it cannot be split into partial totals. Where a round
+    is shorter than the adder's latency, the engine idles after it."""
 
     op: ops.Scan
 

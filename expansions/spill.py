@@ -63,7 +63,8 @@ class Spill(Engine):
 
     @property
     def blocks(self) -> int:
-        """Beyond the capacity: the block being written, the one being read, and those in flight."""
+        """The blocks in the ring: enough for the capacity and for the words in flight to and from
+        DRAM, plus the one being written and the one being read."""
         return ceil_div(self.capacity + 3 * self.target.dram_latency, self.block) + 2
 
     @property
@@ -127,9 +128,9 @@ class Spill(Engine):
 
 @dataclass(frozen=True, eq=False)
 class _Half(Engine):
-    """The writer tells the reader of each full block, and the reader returns each free one. The
-    signals have their own channels, since a channel may be built deeper than was asked. A spill is
-    timed as a whole, before it is split."""
+    """The writer tells the reader of each full block, and the reader returns each free one. A full
+    channel could not hold the writer back instead, since a channel may be built deeper than was
+    asked. A spill is timed as a whole, before it is split."""
 
     spill: Spill
 
@@ -194,7 +195,8 @@ class SpillReader(_Half):
         with kernel.when(at(place, 0)):
             kernel.await_signal(0)
         kernel.send(0, load_word(kernel, word_type(spill.stream), part, address))
-        # The last blocks are never asked for again, and a signal must not outlive the run.
+        # The writer never waits for a run's last blocks to be freed. Signals for those would be
+        # left in the channel, so none are sent.
         is_needed = kernel.until(spill.blocks * spill.block)
         with kernel.when(all_of([at(place, spill.block - 1), is_needed])):
             kernel.signal(1)

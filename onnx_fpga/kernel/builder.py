@@ -71,8 +71,8 @@ class KernelBuilder:
         return self.nest(name, [count], enable).position(0) if count > 1 else ZERO
 
     def pace(self, name: str, events: int, period: int, skipped: int = 0) -> Control:
-        """Holds `events` times in `period` steps of this scope: for the nth time in step
-        `n * period // events`, where the first `skipped` steps have already passed."""
+        """A condition that is true in `events` of every `period` steps of this scope, evenly
+        spread: for the nth time in step `n * period // events`. Counting starts at `skipped`."""
         if events == period:
             return TRUE
         credit = self.nest(name, []).track(name, [], -skipped * events, -events, period)
@@ -85,7 +85,7 @@ class KernelBuilder:
         return Until(BIT, self._scope.part, steps)
 
     def compute(self, formula: Formula | None, operands: Sequence[Scalar]) -> Scalar:
-        """No formula passes the first operand on."""
+        """The formula's result or, if there is no formula, the first operand."""
         return compute(formula, operands, self.library) if formula else operands[0]
 
     def put(self, value: Word, slot: Control = ZERO) -> Put:

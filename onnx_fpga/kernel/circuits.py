@@ -25,8 +25,8 @@ class WordParameter(Word):
 
 @dataclass(eq=False, repr=False)
 class Circuit(Node):
-    """A module in Verilog. In C, it is a function, unless it `is_formula`: one layer's own
-    arithmetic, which reads best in place. Other circuits of one name are alike."""
+    """A module in Verilog, and a function in C. One that `is_formula` is a layer's own arithmetic,
+    which C prints inline. Apart from formulas, circuits with the same name are identical."""
 
     name: str
     parameters: tuple[Parameter | WordParameter, ...]
@@ -34,7 +34,7 @@ class Circuit(Node):
     is_formula: bool = False
 
     def __post_init__(self) -> None:
-        # Its inside is not a part of the kernel that calls it.
+        # The nodes inside a circuit are not listed among those of the kernel that calls it.
         self.operands, self.axes = [], frozenset()
 
     @cached_property

@@ -56,7 +56,7 @@ class Nest(Node):
 
     @property
     def levels(self) -> list[int]:
-        """Those that need a counter."""
+        """The levels that need a counter: those with more than one position."""
         return [level for level, count in enumerate(self.counts) if count > 1]
 
     def position(self, level: int) -> Control:
@@ -73,7 +73,7 @@ class Nest(Node):
         self, name: str, strides: Sequence[int], offset: int = 0, drift: int = 0, modulus: int = 0
     ) -> Control:
         """`offset` plus each position times its stride. With a `modulus` it wraps there, and may
-        gain `drift` on every pass."""
+        gain `drift` each time that the whole nest wraps."""
         reach = [stride * (count - 1) for stride, count in zip(strides, self.counts)]
         if modulus == 1 or not (drift or any(reach)):
             return Constant.of(offset % modulus if modulus else offset, INT32)
@@ -131,7 +131,7 @@ class Not(Control):
 
 @dataclass(eq=False, repr=False)
 class Since(Control):
-    """Holds once a part has run this many steps."""
+    """True once a part has run this many steps."""
 
     part: Part
     steps: int
@@ -139,7 +139,7 @@ class Since(Control):
 
 @dataclass(eq=False, repr=False)
 class Until(Control):
-    """Holds until this many steps before the end of a run, and always where a run has no end."""
+    """True until this many steps before the end of a run. Always true if the run has no end."""
 
     part: Part
     steps: int

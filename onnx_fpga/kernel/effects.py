@@ -1,4 +1,4 @@
-"""How a kernel meets the world: channels, the model's ports, and DRAM."""
+"""A kernel's input and output: channels, the model's ports, and DRAM."""
 
 from dataclasses import dataclass
 

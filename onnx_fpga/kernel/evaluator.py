@@ -22,8 +22,8 @@ class DependsOnData(Exception):
 
 
 class Evaluator:
-    """Takes an endless run in consecutive stretches. Within one, `steps(scope)` are those in which
-    a scope runs, and `value` gives a node at those steps."""
+    """Evaluates a run one stretch of steps at a time. Within the current stretch, `steps(scope)`
+    are the steps in which a scope runs, and `value` gives a node's value at each of them."""
 
     def __init__(self, nests: list[control.Nest]) -> None:
         self._nests = nests

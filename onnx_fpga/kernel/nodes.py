@@ -14,8 +14,8 @@ _NO_AXES: frozenset[Axis] = frozenset()
 class Node:
     """One piece of a kernel. Nodes never change, and compare by identity.
 
-    `operands` are the nodes that it is made from. `axes` are those that it varies along: it
-    stands for one copy of its hardware at each of their lanes, which are never written out.
+    `operands` are the nodes that it is made from. `axes` are the lane axes that it varies along.
+    The node stands for one copy of its hardware in each lane, so lanes are never unrolled here.
     """
 
     def __post_init__(self) -> None:

@@ -15,7 +15,7 @@ from onnx_fpga.kernel.scalars import FALSE, TRUE, ZERO
 from onnx_fpga.kernel.state import Rom
 from onnx_fpga.kernel.types import Type, WordType
 
-# These are told by their identity.
+# Code compares these with `is`, so loading must give back the same objects.
 _SHARED = TRUE, FALSE, ZERO
 
 

@@ -37,10 +37,11 @@ class _Access:
 
 @dataclass
 class _Promise:
-    """`in_place` are the loads that the store's value is made from, and so come before it.
+    """One RAM's distance, and the accesses that must keep it. `in_place` are the loads that the
+    stored value is made from. They come before the store, so they may share its step.
 
-    Where data gives a row of the RAM, any row may be meant, so only the places within a row of
-    `modulus` words are told apart.
+    Where data picks a row of `modulus` words, it could be any row. Addresses are then compared
+    modulo that.
     """
 
     name: str
@@ -53,8 +54,11 @@ class _Promise:
 
 
 def prove_distances(kernel: Kernel, name: str) -> None:
-    """Once every part has started, each frame repeats the one before it, with a ring's stores and
-    loads moved round alike. So one more period, and a distance, shows every case."""
+    """Raises `BrokenPromise` if a store and a load of one word come too close.
+
+    Once every part has started, each frame repeats the one before it, except that a ring's stores
+    and loads all shift by the same amount. So the tail, one period and one distance are enough.
+    """
     promises = [promise for promise in _promises(kernel) if promise.distance > 1]
     if not promises:
         return
@@ -75,7 +79,7 @@ def prove_distances(kernel: Kernel, name: str) -> None:
 
 def _promises(kernel: Kernel) -> Iterator[_Promise]:
     for total in kernel.find(Accumulate):
-        # Its slots come round in turn, so as many slots as the distance need no proof.
+        # Slots are used in turn, so with at least `distance` of them the promise always holds.
         if total.slots < total.distance:
             access = _Access(total.scope, total.slot)
             yield _Promise("totals", total.distance, access, [access], [access])

@@ -36,7 +36,7 @@ class Put(Statement):
 
 @dataclass(eq=False, repr=False)
 class Hold(Word):
-    """A register, as it stands after this step's puts. It must be put before it is used."""
+    """A register's value after this step's puts. A put must write it before it is used."""
 
     name: str
     puts: tuple[Put, ...]
@@ -49,7 +49,7 @@ def hold(name: str, *puts: Put, slots: int = 1) -> Word:
 
 @dataclass(eq=False, repr=False)
 class Memory(Node):
-    """Each lane that loads from it has a copy of its own."""
+    """A RAM or a ROM. In hardware, each lane that loads from it gets its own copy."""
 
     name: str
     word: WordType
@@ -118,8 +118,9 @@ class Store(Statement):
 
 @dataclass(eq=False, repr=False)
 class Accumulate(Statement, Word):
-    """Combines `terms` with one of `slots` running totals, or starts that total anew, and gives
-    it. `slot` counts through them, and comes back to one after `distance` steps at the soonest."""
+    """Combines `terms` into one of `slots` running totals, and gives the new total. Where `restart`
+    holds, the total starts anew. `slot` picks the totals in turn, and picks the same one again
+    after `distance` steps at the soonest."""
 
     combiner: Combiner
     terms: Word

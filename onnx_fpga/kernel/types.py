@@ -72,7 +72,7 @@ class Type(NamedTuple):
 
     @property
     def rounded(self) -> Type:
-        """Every value that these bits can hold."""
+        """This type, with its range widened to every value that its bits can hold."""
         return Type.of(self.dtype, _bit_span(self.bits, self.is_signed))
 
 

@@ -12,9 +12,9 @@ from onnx_fpga.kernel.nodes import Axis, Node, Place
 from onnx_fpga.kernel.scalars import Constant, Scalar
 from onnx_fpga.kernel.types import Type, WordType, exact_span
 
-# A factor this narrow selects what to add, and needs no multiplier.
+# A product with a factor of this many bits or fewer is a select, and needs no multiplier.
 SELECTED_BITS = 2
-# Long sums fold at multiples of this, which a processor does in whole vectors.
+# Long sums are halved at multiples of this many lanes, so that a CPU can vectorise them.
 _FOLD_LANES = 8
 
 
@@ -62,6 +62,8 @@ class Lane(Scalar):
 
 @dataclass(eq=False, repr=False)
 class Run(Word):
+    """Some lanes of a word: from `start`, `stride` apart."""
+
     word: Word
     start: Place
     stride: int
@@ -73,12 +75,16 @@ class Run(Word):
 
 @dataclass(eq=False, repr=False)
 class Slot(Word):
+    """See `Word.pick`."""
+
     word: Word
     number: Scalar
 
 
 @dataclass(eq=False, repr=False)
 class Fit(Word):
+    """See `Word.to`."""
+
     word: Word
 
 
@@ -175,7 +181,7 @@ def folds(count: int) -> Iterator[tuple[int, int]]:
 
 
 def combined_type(combiner: Combiner, term: Type, count: int) -> Type:
-    """Holds any `count` terms combined, or fewer."""
+    """A type that holds the result of combining up to `count` terms."""
     if combiner == "add":
         return Type.of(term.dtype, (min(term.low, 0) * count, max(term.high, 0) * count))
     return Type.of(term.dtype) if combiner == "mul" else term
@@ -190,7 +196,8 @@ def tree(combiner: Combiner, word: Word, total: Type | None = None) -> Scalar:
 def dot(
     left: Word, right: Word, total: Type, addend: Scalar | None = None, in_logic: bool = False
 ) -> Scalar:
-    """`total` holds every partial sum. The result is narrower where its own terms allow."""
+    """A sum of products. `total` is a type that holds every partial sum. The result gets a
+    narrower one if the ranges of its terms allow."""
     if total.is_float and not right.type.is_float:
         right = right.map("converted", lambda weight: weight.to(total))
     if not total.is_float:

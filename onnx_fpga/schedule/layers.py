@@ -11,7 +11,7 @@ from onnx_fpga.expansions.engine import Engine, Knobs
 from onnx_fpga.ir.graph import Node, Port, Tensor
 from onnx_fpga.schedule.choices import require_known
 
-# A kernel counts its steps in an int.
+# A kernel counts its steps in a 32-bit int.
 MAX_PERIOD = 2**30
 _Candidate = TypeVar("_Candidate")
 
@@ -37,7 +37,7 @@ class Layer(ABC):
         weights in DRAM that could be on chip."""
 
     def own(self, option: Engine, min_period: int) -> Engine:
-        """One of `options`, built around this layer's own node."""
+        """One of `options`, bound to this layer's node. It may have come from a twin layer."""
         return option
 
     def in_logic(self, option: Engine) -> Engine | None:
@@ -79,6 +79,7 @@ class DramLayer(Layer):
 
     def options(self, period: int, streams: bool) -> Sequence[Engine]:
         fast = [engine for engine in self._options if engine.period <= period]
-        # A second port costs much RAM, and padding costs bandwidth, so each is a last resort.
+        # Keep those with the narrowest beat, and then the least traffic: a wider beat takes more
+        # DRAM ports, which cost much RAM, and padding costs bandwidth.
         ranks = [(e.dram.beat.lanes, round(e.dram_bytes)) for e in fast if e.dram]
         return [engine for engine, rank in zip(fast, ranks) if rank == min(ranks)]

@@ -19,7 +19,8 @@ from onnx_fpga.ir.ops import Lookup, MatMul, Recurrent
 from onnx_fpga.schedule.choices import require_known
 from onnx_fpga.schedule.layers import MAX_PERIOD, Layer, Naming
 
-# A larger ROM would make the source too slow to build. A smaller stream is not worth its port.
+# Above the first, a ROM makes the source too slow to build. Below the second, weights are not worth
+# a DRAM port.
 MAX_ROM_VALUES = 2**21
 _MIN_STREAMED_VALUES = 2**12
 # Only the narrowest engines that are fast enough are costed, each with its narrowest loads.
@@ -35,7 +36,8 @@ def signature(node: Node) -> str:
 
 
 class NodeLayer(Layer):
-    """Networks repeat their layers, so one borrows the options of a `twin` if it has one."""
+    """A `twin` is an earlier layer with the same signature and the same choices from the user. Its
+    options are reused, which saves pricing them again."""
 
     def __init__(
         self, naming: Naming, node: Node, target: Target, pins: Knobs, twin: NodeLayer | None = None
@@ -130,7 +132,8 @@ class NodeLayer(Layer):
         return list(dict.fromkeys(engine for engine, _ in self._pinned(knobs, self._pins)))
 
     def _load_widths(self, engine: NodeEngine) -> list[list[int]]:
-        """The legal widths for each buffer. An engine that cannot be fed has one, with none."""
+        """The legal input lanes for each ring. For an engine that cannot be fed it is `[[]]`, so
+        that no combination exists."""
         if engine not in self._widths:
             gathers = [feed.gather for feed in (engine.feeds or {}).values() if feed.gather]
             widths = [gather.load_widths() for gather in gathers]

@@ -46,7 +46,8 @@ class Plan:
 
     def with_fewer_dsps(self, excess: float, most: float) -> Plan:
         """Moves whole layers' products into logic, to free `excess` DSPs but no more than `most`.
-        The largest that are not too large go first, and then the smallest that is enough."""
+        It takes the largest layer that frees no more than is still needed or, failing that, the
+        smallest that frees more."""
         freed: dict[Layer, tuple[float, Engine]] = {}
         for layer, engine in self.options.items():
             if moved := layer.in_logic(engine):
@@ -62,7 +63,8 @@ class Plan:
 
     def connect(self) -> tuple[Instance, ...]:
         """The engines, with one channel for each tensor. Forks and gearboxes come later."""
-        # A buffer trails its loader by a few steps. For a tiny tensor those would be whole frames.
+        # An engine trails its ring's loader by a fixed margin of steps. With a tiny period, that
+        # would be many frames for the ring to hold.
         min_period = min(self.period, 4 * SAFE_DISTANCE)
         channels: dict[Tensor, Channel] = {}
         instances = []

@@ -21,13 +21,14 @@ from onnx_fpga.schedule.plan import Plan, Planner, Prices
 
 # Without a budget, a design is no faster than this many input or output values a cycle.
 _DEFAULT_PORT_LANES = 4
-# Each replica repeats every kernel and ROM, so it must earn that.
+# A replica repeats every kernel and ROM, so more must cut the frame time to this share or less.
 _REPLICA_GAIN = 0.9
 _MAX_REPLICATED_LAYERS = 160
 _MIN_REPLICATED_CYCLES = 16
 _REFITS = 4
 _REFIT_SHARE = 0.99
-# Tiles make layers lag far behind their skip connections, whose FIFOs take the rest of the RAM.
+# The share of RAM that layers may take once weights stream. They then work in tiles and lag far
+# behind their skip connections, whose FIFOs need the rest.
 _STREAMING_SHARE = 0.86
 _PRICE_ROUNDS = 5
 _LOGIC_SHARE, _LEAST_IN_LOGIC = 0.5, 16
@@ -100,7 +101,7 @@ class _Search:
             )
         asked = target.default_dsps if is_default else room.dsps if dsps is None else int(dsps)
         self._dsps: float = min(asked, room.dsps)
-        # A budget of DSPs stands for a share of the chip, so it limits the logic that replaces them.
+        # A DSP budget stands for a share of the chip, so it also caps the products moved to logic.
         self._most_in_logic = (
             math.inf if cycles else max(self._dsps * _LOGIC_SHARE, _LEAST_IN_LOGIC)
         )
@@ -210,7 +211,8 @@ class _Search:
         )
 
     def _design(self, period: int, replicas: int, ram_weight: float = 1) -> _Design | None:
-        """Hardware is priced by its share of what there is."""
+        """The cheapest design for a period. Each resource is priced as a share of what is
+        available, and `ram_weight` makes RAM dearer and bandwidth cheaper."""
         bandwidth = self._target.dram_bytes_per_cycle
         prices = Prices(
             dsp=1 / max(min(self._dsps, self._room.dsps), 1),

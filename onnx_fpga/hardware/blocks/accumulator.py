@@ -22,9 +22,9 @@ def settling_time(combiner: Combiner, dtype: DType) -> int:
 
 
 def resting_spaces(space: Space, rounds: range, combiner: Combiner, dtype: DType) -> list[Space]:
-    """The space itself, whose axes `rounds` are summed. Where a round ends before the adder has
-    its result, also the same space with idle steps after each round. That one is slower, but
-    needs no adders to merge partial totals."""
+    """The ways to sum over the axes `rounds` of a space. The first is the space unchanged. If a
+    round is shorter than the adder's latency, a second idles after each round. That one is slower,
+    but needs no adders to merge partial totals."""
     if space.count(rounds) == 1 or space.ticks[rounds[-1]] >= settling_time(combiner, dtype):
         return [space]
     idle = SAFE_DISTANCE - space.ticks[rounds[-1]]
@@ -36,8 +36,8 @@ class Accumulator:
     """Combines `rounds` words into each of `folds` totals of type `total`. A round visits every
     fold in turn, and takes `period` steps.
 
-    After a short round, a total would still be in the adder. Rounds then take turns at several
-    partial totals, which are merged at the end.
+    If a round is shorter than the adder's latency, a total is not ready for the next round. Each
+    total is then split into partial totals, which the rounds use in turn and the last one merges.
     """
 
     combiner: Combiner

@@ -13,8 +13,9 @@ from onnx_fpga.kernel.words import Word, join
 
 
 def element_type(tensor: Tensor) -> Type:
-    """A tensor's elements in a channel. Its range is rounded up to whole bits, so it includes the
-    zeros of padding, and layers that differ only in their weights share it."""
+    """The type of a tensor's elements in a channel. An integer's range is widened to all that its
+    bits can hold. It then includes the zeros of padding, and is the same for layers that differ
+    only in their weights."""
     return Type.of(tensor.dtype, None if tensor.dtype.kind == "f" else tensor.span).rounded
 
 

@@ -1,4 +1,4 @@
-"""What a walk over a view asks of the buffer behind it."""
+"""The addresses that a ring must serve when an engine walks over a view of its stream."""
 
 from __future__ import annotations
 
@@ -47,8 +47,8 @@ class Gather:
 
     @cached_property
     def contiguous(self) -> tuple[int | None, int]:
-        """The lane loop that reads neighbours in memory, and how many are always aligned and
-        valid together. One RAM port serves them all."""
+        """Which lane loop reads consecutive addresses, and how many of its elements one RAM port
+        can read together: a group that is always aligned, and is all padding or all data."""
         strides = strides_of(self.address, self.walk.lanes)
         if 1 not in strides:
             return None, 1
@@ -73,8 +73,8 @@ class Gather:
         ]
 
     def lead(self, iterations: int) -> tuple[float, float]:
-        """The least and the most by which a read's place in the frame exceeds its time, both as
-        fractions of a frame."""
+        """How far the reads run ahead of an even pass through the source, at the least and at the
+        most. A read's lead is `address / size - iteration / iterations`, a share of a frame."""
         size, walk = self.view.source.size, self.walk
         low = high = self.address.offset / size - walk.start / iterations
         tables = dict(tables_of(self.address))

@@ -15,12 +15,12 @@ from onnx_fpga.kernel.types import Type
 
 # A longer chain of processing elements would need more accumulator RAM than it saves elsewhere.
 MAX_CHAIN = 256
-# Finding one reads every weight, and the search asks for each candidate.
+# Cached, since finding a sum's type reads every weight and the search asks for each candidate.
 _SUM_TYPES: WeakKeyDictionary[Node, Type] = WeakKeyDictionary()
 
 
 def sum_type(node: Node, op: MatMul) -> Type:
-    """Holds every partial sum of a product. A window's fill is a factor too."""
+    """A type that holds every partial sum of a product, allowing for a window's padding value."""
     if op.dtype.kind == "f":
         return Type.of(op.dtype)
     if node not in _SUM_TYPES:
@@ -41,7 +41,7 @@ def finish(
 
 
 def chain_lengths(node: Node, op: MatMul) -> list[int]:
-    """The systolic arrays that suit a product. Without any, it is built as a MatVec."""
+    """The lengths of systolic array that suit a product. With none, it is built as a MatVec."""
     left, right = node.inputs[:2]
     on_chip = right.value is not None and node.in_dram is None
     if op.groups > 1 or left.value is not None or on_chip:

@@ -107,7 +107,8 @@ class Ring:
         window = lanes("window", counts, tap)
         if piece == 1 or level is None or level == len(taps) - 1:
             return window
-        # The walk wants each piece's elements apart, with the later taps between them.
+        # A piece's elements were read side by side. In the walk's order, the inner taps come
+        # between them.
         inner = math.prod(loop.count for loop in taps[level + 1 :])
         return lanes(
             "ordered",
@@ -131,7 +132,7 @@ class Ring:
 
 
 class _Follower:
-    """Follows an index along a walk, in multiples of `unit`."""
+    """Counters and tables that give an index, divided by `unit`, at each visit of a walk."""
 
     def __init__(
         self,

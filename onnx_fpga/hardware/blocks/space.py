@@ -20,7 +20,8 @@ MAX_PRODUCT_LANES = 2048
 
 @cache
 def lane_counts(size: int, padded: bool) -> Sequence[int]:
-    """The lane counts worth building for an axis: each takes fewer cycles than the last."""
+    """The lane counts worth building for an axis, rising. Each needs fewer words than the one
+    before. Unless the axis may be `padded`, they divide it."""
     if not padded:
         return divisors(size)
     few = range(1, math.isqrt(size) + 2)
@@ -81,8 +82,9 @@ class Space:
         at_last: Collection[int] = (),
         lane_order: Sequence[int] | None = None,
     ) -> Walk:
-        """The walk over a tensor that has `axes` of this space. It waits for the last visit to
-        the axes `at_last`, and replays along the others that the tensor lacks."""
+        """The walk over a tensor that has `axes` of this space. Along the axes `at_last`, it is
+        touched only at the last position, as a finished sum is. Along any other axis that it
+        lacks, the same elements are visited again."""
         every = range(len(self.sizes))
         axes = every if axes is None else axes
         place = {axis: position for position, axis in enumerate(axes)}
