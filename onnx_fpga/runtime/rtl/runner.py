@@ -9,13 +9,12 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from onnx_fpga.codegen.program import BufferSpec, Program
-from onnx_fpga.codegen.verilog.project import MEMORY_IMAGE, PORTS, RTL
+from onnx_fpga.codegen.verilog.project import MEMORY_IMAGE, PORTS
 from onnx_fpga.errors import DeadlockError, RunnerError
 from onnx_fpga.ir.types import Array
 from onnx_fpga.progress import waiting
@@ -24,12 +23,15 @@ from onnx_fpga.reporting.simulation import Simulation
 from onnx_fpga.runtime.counting import frames_to_measure
 from onnx_fpga.runtime.deadlock import deadlock_error
 from onnx_fpga.runtime.frames import new_buffer
+from onnx_fpga.runtime.rtl.harness import TOP, harness_files
 from onnx_fpga.runtime.rtl.verilator import PROGRAM, build_bench
 from onnx_fpga.runtime.runner import Runner
 
 _DEADLOCK = 2
 # A launch takes about this many cycles, so that progress shows, unless filling takes long.
 _LAUNCH_CYCLES = 2**18
+# ALUTs times cycles. Beyond this, a second build without the arithmetic measures sooner.
+_QUICK_WORK = 2**32
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,7 @@ class RtlRunner(Runner):
         self._report, self._files, self._ports = report, files, json.loads(files[PORTS])
         self._conditions, self._waveform = conditions or Conditions(), waveform
         self._running: set[subprocess.Popen[str]] = set()
+        self._benches: dict[bool, Path] = {}
 
     @property
     def concurrency(self) -> int:
@@ -79,52 +82,20 @@ class RtlRunner(Runner):
         ports = self._ports["outputs" if spec.is_output else "inputs"]
         return next(port for port in ports if port["name"] == spec.tensor.name)
 
-    @cached_property
-    def _bench(self) -> Path:
-        top, streams = self._ports["top"], {False: list[str](), True: list[str]()}
-        for spec in (kernel.buffer for kernel in self.program.kernels if kernel.buffer):
-            name, lanes = self._port(spec)["port"], int(self._port(spec)["lanes"])
-            sizes = (
-                f"{lanes * np.dtype(spec.tensor.dtype).itemsize}, {spec.tensor.shape.size // lanes}"
-            )
-            wires = f"&top.{name}_tdata, top.{name}_tvalid, top.{name}_tready"
-            last = f"&top.{name}_tlast" if spec.is_output else "nullptr"
-            streams[spec.is_output].append(f'Stream{{"{name}", {sizes}, {wires}, {last}}}')
-        flags = [f"{c.name}_{flag}" for c in self.program.channels for flag in ("room", "ready")]
-        macros = {
-            "INPUTS": ", ".join(streams[False]),
-            "OUTPUTS": ", ".join(streams[True]),
-            "CHANNELS": ", ".join(f"top.rootp->{top}__DOT__{flag}" for flag in flags),
-            **({"MEMORY_BYTES": self._ports["memory"]["bytes"]} if "memory" in self._ports else {}),
-        }
-        settings = [f'public_flat_rd -module "{top}" -var "{flag}"' for flag in flags]
-        # Kept whole, a float core is compiled once, and not once for each of its hundreds of uses.
-        cores = f'-module "{top}_float_*"'
-        settings += [
-            f"no_inline {cores}",
-            *(f'public_flat_rw {cores} -var "{v}"' for v in ("a", "b", "x", "result")),
-        ]
-        files = {
-            **{
-                name.removeprefix(f"{RTL}/"): data
-                for name, data in self._files.items()
-                if "/" in name
-            },
-            "ports.h": "".join(
-                f"#define {key} {value}\n" for key, value in macros.items()
-            ).encode(),
-            "bench.vlt": "\n".join(["`verilator_config", *settings, ""]).encode(),
-        }
-        return build_bench(files, top, traces=self._waveform is not None)
+    def _bench(self, has_data: bool) -> Path:
+        if has_data not in self._benches:
+            files = harness_files(self._files, self.program, has_data)
+            self._benches[has_data] = build_bench(files, TOP, traces=self._waveform is not None)
+        return self._benches[has_data]
 
     def launch(self, frames: int, buffers: Sequence[Array | None]) -> None:
-        self._execute(frames, buffers)
+        self._execute(self._bench(has_data=True), frames, buffers)
 
     def _execute(
-        self, frames: int, buffers: Sequence[Array | None], repeats: bool = False
+        self, bench: Path, frames: int, buffers: Sequence[Array | None], repeats: bool = False
     ) -> list[int]:
         """Gives the cycle in which each frame ends. With `repeats`, the inputs never run out."""
-        bench, world = self._bench, self._conditions
+        world = self._conditions
         streams = [
             (k.buffer, b)
             for k, b in zip(self.program.kernels, buffers)
@@ -178,16 +149,19 @@ class RtlRunner(Runner):
 
     def measure(self) -> Simulation:
         """The cycles between frames while inputs are always there, and those of one frame alone.
-        Timing never depends on data, so the inputs are zeros."""
+        No handshake depends on data, so the inputs are zeros."""
         if not self.program.kernels:
             return Simulation(0, 0, (), (), "measured")
+        report = self._report
+        work = report.logic_aluts[0] * (report.cycles_per_frame + (report.latency_cycles or 0))
+        bench = self._bench(has_data=work < _QUICK_WORK)
 
         def frame_ends(frames: int, repeats: bool) -> list[int]:
             buffers = [
                 new_buffer(k.buffer, frames) if k.buffer else None for k in self.program.kernels
             ]
             with waiting(f"Measuring the cycles of {frames} frames"):
-                return self._execute(frames, buffers, repeats)
+                return self._execute(bench, frames, buffers, repeats)
 
         (latency,) = frame_ends(1, repeats=False)
         filling, frames = frames_to_measure(self.program, latency)
