@@ -16,6 +16,7 @@ from onnx_fpga.reporting.estimate import estimate
 from onnx_fpga.reporting.notes import design_notes
 from onnx_fpga.reporting.report import PassReport, Report
 from onnx_fpga.schedule.choices import Choices, describe
+from onnx_fpga.schedule.matching import brought_up_to_date
 from onnx_fpga.schedule.pipeline import Pipeline
 from onnx_fpga.schedule.search import schedule_graph
 from onnx_fpga.transformations.graph.affine_folding import fold_affine
@@ -102,11 +103,13 @@ def compile_graph(
     choices: Choices | None = None,
     passes: PassHook | None = None,
 ) -> Compiled:
+    onnx_nodes = {node.origin.layer for node in graph.nodes}
     graph, changes = transform(graph, target, passes)
     target.require_supported(graph)
-    pipeline = schedule_graph(graph, target, dsps, cycles, choices or Choices(), finish_pipeline)
+    choices = brought_up_to_date(choices or Choices(), graph, target, onnx_nodes)
+    pipeline = schedule_graph(graph, target, dsps, cycles, choices, finish_pipeline)
     report = estimate(pipeline, design_notes(graph, pipeline), changes)
-    return Compiled(report, describe(pipeline), PipelineCode(pipeline))
+    return Compiled(report, describe(pipeline), PipelineCode(pipeline, graph))
 
 
 def _census(graph: Graph) -> Counter[str]:

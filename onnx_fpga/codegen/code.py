@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from onnx_fpga.codegen.opencl.language import SOURCE
-from onnx_fpga.codegen.program import Program, TensorSpec
+from onnx_fpga.codegen.program import ConstantSpec, Program, TensorSpec
 from onnx_fpga.codegen.simulator.language import SOURCE as C_SOURCE
+from onnx_fpga.ir.graph import Graph
+from onnx_fpga.ir.shape import Shape
 from onnx_fpga.kernel.rules import prove_distances
 from onnx_fpga.progress import progress, waiting
 from onnx_fpga.schedule.pipeline import Pipeline
@@ -58,9 +61,9 @@ class Code(ABC):
 class PipelineCode(Code):
     """The code of a design that was compiled in this process."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, graph: Graph) -> None:
         super().__init__()
-        self._pipeline, self._is_proved = pipeline, False
+        self._pipeline, self._graph, self._is_proved = pipeline, graph, False
 
     def new_sdfg(self) -> Any:
         from onnx_fpga.codegen.sdfg.construction import build_sdfg
@@ -79,7 +82,7 @@ class PipelineCode(Code):
 
         pipeline, target = self._pipeline, self._pipeline.target
         inputs, outputs = (
-            [TensorSpec(port.name, port.tensor.dtype.name, port.shape) for port in ports]
+            [TensorSpec(p.name, p.tensor.dtype.name, p.shape, p.order) for p in ports]
             for ports in (pipeline.inputs, pipeline.outputs)
         )
         weights = {
@@ -88,7 +91,12 @@ class PipelineCode(Code):
             if region.values
         }
         dram = target.dram_bytes_per_cycle, target.has_stream_ports
-        return read_program(self.new_sdfg(), inputs, outputs, weights, *dram)
+        constants = tuple(
+            ConstantSpec(name, Shape(array.shape), tuple(array.ravel().tolist()))
+            for name, array in self._graph.constants.items()
+        )
+        program = read_program(self.new_sdfg(), inputs, outputs, weights, *dram)
+        return replace(program, single_frame=self._graph.single_frame, constants=constants)
 
     @cached_property
     def sdfg_json(self) -> bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +17,27 @@ _LAUNCH_STEPS = 2**26
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """An input or output of the model, for one frame."""
+    """An input or output of the model, for one frame. `shape` is the model's own, while the
+    kernels take the axes in `order`, if there is one."""
 
     name: str
     dtype: str
     shape: Shape
+    order: tuple[int, ...] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """A frame travels as `array.transpose(axes).ravel()`."""
+        return self.order or tuple(range(len(self.shape)))
+
+
+@dataclass(frozen=True)
+class ConstantSpec:
+    """An input of the model that was fixed at compile time, with its values in row-major order."""
+
+    name: str
+    shape: Shape
+    values: tuple[Any, ...] = field(repr=False)
 
 
 @dataclass(frozen=True)
@@ -84,7 +101,8 @@ class ChannelSpec:
 
 @dataclass(frozen=True)
 class Program:
-    """Kernels are in topological order, one replica after another."""
+    """Kernels are in topological order, one replica after another. `single_frame` is the error for
+    a call with several frames, if the design must refuse one."""
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
@@ -93,6 +111,8 @@ class Program:
     memories: tuple[MemorySpec, ...]
     replicas: int
     dram_bytes_per_cycle: float
+    single_frame: str | None = None
+    constants: tuple[ConstantSpec, ...] = ()
 
     @property
     def frames_per_launch(self) -> int:

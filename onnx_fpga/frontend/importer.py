@@ -72,7 +72,8 @@ class Importer:
             raise refusal(self._graph, names, self._outputs, scope, first) from None
         # ONNX lets a model list an output twice.
         ports = tuple(_port(*pair) for pair in dict(zip(self._outputs, results)).items())
-        return Graph(builder.inputs, ports, ()).rebuilt(builder.producers.values())
+        graph = Graph(builder.inputs, ports, (), constants=self.inputs.constants)
+        return graph.rebuilt(builder.producers.values())
 
 
 def _port(name: str, result: Item) -> Port:

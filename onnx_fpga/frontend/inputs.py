@@ -1,11 +1,13 @@
 """Gives each input of a model its type and shape."""
 
+import copy
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike
+from onnx import numpy_helper
 
 from onnx_fpga.errors import InputError, InvalidShapeError, UnsupportedError
 from onnx_fpga.frontend import limits
@@ -64,10 +66,10 @@ class Inputs:
             info.name: dim.dim_param
             for info in self._streamed
             for dim in info.type.tensor_type.shape.dim[:1]
-            if info.name not in self._shapes and self._size(dim) is None
+            if info.name not in self._shapes and self.size_of(dim) is None
         }
 
-    def _size(self, dim: onnx.TensorShapeProto.Dimension) -> int | None:
+    def size_of(self, dim: onnx.TensorShapeProto.Dimension) -> int | None:
         size = _fixed_size(dim)
         return self._named_sizes.get(dim.dim_param) if size is None else size
 
@@ -89,7 +91,7 @@ class Inputs:
             raise InvalidShapeError(f"input {info.name!r} has no shape; {advice}")
         sizes = []
         for axis, dim in enumerate(info.type.tensor_type.shape.dim):
-            size = self._size(dim)
+            size = self.size_of(dim)
             if size is None and axis > 0:
                 label = f" {dim.dim_param!r}" if dim.dim_param else ""
                 raise InvalidShapeError(
@@ -101,6 +103,25 @@ class Inputs:
                 )
             sizes.append(size or samples)
         return Shape(sizes)
+
+
+def with_constants(
+    model: onnx.ModelProto, constants: Mapping[str, ArrayLike] | None
+) -> onnx.ModelProto:
+    """The model with these inputs made into weights, for whatever takes no `constants`."""
+    if constants is None or not (inputs := Inputs(model.graph, None, constants)).constants:
+        return model
+    fixed = copy.deepcopy(model)
+    graph = fixed.graph
+    for tensor in [t for t in graph.initializer if t.name in constants]:
+        graph.initializer.remove(tensor)
+    for sparse in [s for s in graph.sparse_initializer if s.values.name in constants]:
+        graph.sparse_initializer.remove(sparse)
+    graph.initializer.extend(numpy_helper.from_array(x, n) for n, x in inputs.constants.items())
+    for dim in (dim for info in graph.input for dim in info.type.tensor_type.shape.dim):
+        if size := inputs.size_of(dim):
+            dim.dim_value = size
+    return fixed
 
 
 def require_stream_type(dtype: DType, what: str) -> None:

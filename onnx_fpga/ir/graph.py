@@ -7,6 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
+
 from onnx_fpga.errors import InvalidShapeError, UnsupportedError
 from onnx_fpga.ir.op import Op
 from onnx_fpga.ir.shape import Shape
@@ -108,22 +110,34 @@ def _result_type(op: Op, inputs: Sequence[Tensor], origin: Origin) -> DType:
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output of the model, with the name and shape that the user sees."""
+    """An input or output of the model, with the name and shape that the user sees. Its `tensor`
+    holds the user's array with the axes in `order`, if there is one."""
 
     name: str
     tensor: Tensor
     shape: Shape
+    order: tuple[int, ...] | None = None
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        return self.order or tuple(range(len(self.shape)))
+
+    @property
+    def stream_shape(self) -> Shape:
+        return Shape(self.shape[axis] for axis in self.axes)
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
     """`single_frame` is the error for a call with several frames, where the model has an unbound
-    batch whose samples are not known to be independent."""
+    batch whose samples are not known to be independent. `constants` are the inputs that were fixed
+    at compile time."""
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     nodes: tuple[Node, ...]
     single_frame: str | None = None
+    constants: Mapping[str, Array] = field(default_factory=dict)
 
     @cached_property
     def producers(self) -> Mapping[Tensor, Node]:
@@ -168,11 +182,17 @@ class Graph:
 
     def evaluate(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """One frame in numpy. It defines what passes must keep; no runner uses it."""
-        values = {port.tensor: feeds[port.name] for port in self.inputs}
+        values = {
+            port.tensor: np.reshape(feeds[port.name], port.shape).transpose(port.axes)
+            for port in self.inputs
+        }
 
         def lookup(tensor: Tensor) -> Array:
             return values[tensor] if tensor.value is None else tensor.value
 
         for node in self.nodes:
             values[node.output] = node.evaluate([lookup(tensor) for tensor in node.inputs])
-        return {port.name: lookup(port.tensor).reshape(port.shape) for port in self.outputs}
+        return {
+            port.name: lookup(port.tensor).reshape(port.stream_shape).transpose(np.argsort(port.axes))
+            for port in self.outputs
+        }

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -18,19 +19,43 @@ def cache_folder() -> Path:
 
 
 def cached_build(suffix: str, recipe: str, build: Callable[[Path], None]) -> Path:
-    """The file that `build` writes, which must depend on nothing but the text `recipe`."""
+    """The file or folder that `build` writes, which must depend on nothing but the text `recipe`.
+
+    A checksum lies beside it. A build that no longer matches is made again, since loading a
+    library that was cut short kills the process.
+    """
     path = cache_folder().absolute() / (hashlib.sha256(recipe.encode()).hexdigest()[:32] + suffix)
-    if path.exists():
+    seal = Path(f"{path}.sha256")
+    if _is_intact(path, seal):
         return path
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{path}.lock"), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
-            if not path.exists():
+            if not _is_intact(path, seal):
                 with waiting("Building the kernels"):
                     build(draft := Path(scratch) / path.name)
+                seal.write_bytes(_checksum(draft))
+                if path.is_dir():
+                    shutil.rmtree(path)
+                path.unlink(missing_ok=True)
                 draft.replace(path)
     except OSError as error:
         raise RunnerError(
             f"cannot write to the build cache: {error}. Set ONNX_FPGA_CACHE to a writable folder"
         ) from None
     return path
+
+
+def _is_intact(path: Path, seal: Path) -> bool:
+    try:
+        return seal.read_bytes() == _checksum(path)
+    except OSError:
+        return False
+
+
+def _checksum(path: Path) -> bytes:
+    if path.is_dir():
+        listing = (os.fsencode(entry.name) + _checksum(entry) for entry in sorted(path.iterdir()))
+        return hashlib.sha256(b"/".join(listing)).hexdigest().encode()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest().encode()

@@ -14,9 +14,10 @@ from onnx_fpga.ir.types import Array
 
 
 def check_feeds(
-    specs: Sequence[TensorSpec], feeds: Mapping[str, ArrayLike]
+    specs: Sequence[TensorSpec], feeds: Mapping[str, ArrayLike], single_frame: str | None = None
 ) -> tuple[dict[str, Array], int]:
-    """The inputs as arrays with a leading frame axis, and the number of frames."""
+    """The inputs as arrays with a leading frame axis, and the number of frames. `single_frame`
+    is the error for more than one."""
     names = [spec.name for spec in specs]
     if not isinstance(feeds, Mapping):
         raise InputError(f"run takes a dict of the inputs {names}; design(x) takes them in order")
@@ -31,6 +32,8 @@ def check_feeds(
         listed = ", ".join(f"{name!r} has {count}" for name, count in counts.items())
         raise InputError(f"every input needs the same number of frames, but {listed}")
     frames = next(iter(counts.values()), 1)
+    if single_frame and frames > 1:
+        raise InputError(single_frame)
     return {n: np.broadcast_to(x, (frames, *x.shape[1:])) for n, x in arrays.items()}, frames
 
 
@@ -60,14 +63,20 @@ def pack(spec: BufferSpec, values: Array, frames: int) -> Array:
     """A buffer for `frames` frames, of which `values` are the first."""
     buffer = new_buffer(spec, frames)
     whole, rest = divmod(values.size, spec.payload)
-    flat = values.reshape(-1)
+    flat = _in_stream_order(spec.tensor, values).reshape(-1)
     buffer[:whole, : spec.payload] = flat[: values.size - rest].reshape(whole, spec.payload)
     buffer[whole : whole + 1, :rest] = flat[values.size - rest :]
     return buffer
 
 
 def unpack(spec: BufferSpec, buffer: Array, target: Array) -> None:
+    target = _in_stream_order(spec.tensor, target)
     target[...] = buffer[:, : spec.payload].reshape(-1)[: target.size].reshape(target.shape)
+
+
+def _in_stream_order(spec: TensorSpec, frames: Array) -> Array:
+    """A view of the frames, so it can be written too."""
+    return frames.transpose(0, *(axis + 1 for axis in spec.axes))
 
 
 def join(spec: TensorSpec, frames: Array) -> Array:

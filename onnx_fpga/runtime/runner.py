@@ -74,7 +74,7 @@ class Runner(ABC):
 
     def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
         program = self.program
-        inputs, frames = check_feeds(program.inputs, feeds)
+        inputs, frames = check_feeds(program.inputs, feeds, program.single_frame)
         outputs = {t.name: np.empty((frames, *t.shape), t.dtype) for t in program.outputs}
         if frames and program.kernels:
             most = self.frames_per_launch * program.replicas

@@ -42,7 +42,10 @@ _X86_FLAGS = ["-march=native", "-fcf-protection=none"]
 
 
 def find_compiler() -> list[str] | None:
-    command = shlex.split(os.environ.get("CC") or "cc")
+    try:
+        command = shlex.split(os.environ.get("CC") or "cc")
+    except ValueError:  # A quote is left open, so it names no compiler.
+        return None
     return command if command and shutil.which(command[0]) else None
 
 
@@ -55,7 +58,10 @@ def _target(*command: str) -> str:
 
 def _compile(suffix: str, source: str, options: Sequence[str]) -> Path:
     if (compiler := find_compiler()) is None:
-        raise RunnerError("the simulator needs a C compiler: install gcc or clang, or set CC")
+        given = f". CC is now {os.environ['CC']!r}" if os.environ.get("CC") else ""
+        raise RunnerError(
+            f"the simulator needs a C compiler: install gcc or clang, or set CC{given}"
+        )
     command = [*compiler, *_FLAGS, *(_X86_FLAGS if platform.machine() == "x86_64" else [])]
     headers = [(_HERE / name).read_text("utf-8") for name in ("simulator.h", "kernels.h")]
 

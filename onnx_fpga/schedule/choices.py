@@ -39,6 +39,9 @@ class Choices:
         for name, knobs in layers.items():
             if not isinstance(knobs, Mapping):
                 raise ScheduleError(f"layer {name!r} of the schedule must map keys to values")
+            for key, value in knobs.items():
+                _require_plain(value, f"{key!r} of layer {name!r}")
+        _require_plain(replicas, '"replicas"')
         if replicas is not None and replicas not in range(1, MAX_REPLICAS + 1):
             raise ScheduleError(
                 f'the schedule\'s "replicas" is {replicas!r}: use a whole number from 1 to '
@@ -67,6 +70,14 @@ def require_known(names: Collection[str], known: Collection[str], problem: str) 
             raise ScheduleError(f"{problem} {name!r}; {hint} {listed}")
 
 
+def _require_plain(value: object, what: str) -> None:
+    """Anything else may be too deep or too long even to print."""
+    if isinstance(value, Collection) and not isinstance(value, str):
+        raise ScheduleError(f"the schedule's {what} must be one value, not a {type(value).__name__}")
+    if isinstance(value, int) and value.bit_length() > 64:
+        raise ScheduleError(f"the schedule's {what} is too large")
+
+
 def _load(path: Path) -> object:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         content: dict[str, Any] = {}
@@ -82,5 +93,9 @@ def _load(path: Path) -> object:
         raise ScheduleError(f"cannot read the schedule {path}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         raise ScheduleError(f"{path} is not UTF-8 ({error}); save it as UTF-8") from None
-    except json.JSONDecodeError as error:
+    except ScheduleError:
+        raise
+    except ValueError as error:  # Python also refuses a number of thousands of digits.
         raise ScheduleError(f"{path} is not valid JSON: {error}") from None
+    except RecursionError:
+        raise ScheduleError(f"{path} is nested too deeply to be a schedule") from None

@@ -18,38 +18,50 @@ from onnx_fpga.schedule.pipeline import made_unique
 
 # Converters join the names of every node that they fuse. A longer name gives way to a label.
 _LONGEST_LABEL = 20
+_READ = "read "
 
 
 def layers_of(graph: Graph, target: Target, pins: Mapping[str, Knobs]) -> list[Layer]:
     """The layers in topological order."""
-    inputs = [port for port in graph.inputs if graph.readers[port.tensor]]
-    outputs = [port for port in graph.outputs if port.shape.size]
-    namings = _namings(graph, inputs, outputs)
+    roles = named_roles(graph)
     require_known(
         pins,
-        dict.fromkeys(key for both in zip(*namings) for key in both),
+        dict.fromkeys(key for both in zip(*roles) for key in both),
         "the design has no layer",
     )
-    roles: list[Node | Port] = [*inputs, *graph.nodes, *outputs]
     layers: list[Layer] = []
     firsts: dict[str, NodeLayer] = {}
-    for number, (naming, role) in enumerate(zip(namings, roles)):
+    for naming, role in roles.items():
         if len(given := set(naming) & set(pins)) > 1:
             raise ScheduleError(f"{naming.label!r} and {naming.name!r} are one layer; keep one")
         own = pins[given.pop()] if given else {}
-        if isinstance(role, Port):
-            reads = number < len(inputs)
-            engines = (Reader if reads else Writer).candidates(target, role.tensor)
-            sources, result = ([], role.tensor) if reads else ([role.tensor], None)
-            layers.append(DramLayer(naming, role, sources, result, engines, own))
-        elif isinstance(role.op, View) and role.in_dram is not None:
-            spills = Spill.transposes(target, role.op, role.output)
-            layers.append(DramLayer(naming, role, role.inputs, role.output, spills, own))
-        else:
-            key = signature(role) + repr(own)
-            layers.append(layer := NodeLayer(naming, role, target, own, firsts.get(key)))
-            firsts.setdefault(key, layer)
+        layers.append(make_layer(naming, role, target, own, firsts))
     return layers
+
+
+def named_roles(graph: Graph) -> dict[Naming, Node | Port]:
+    """What each layer does, in topological order."""
+    inputs = [port for port in graph.inputs if graph.readers[port.tensor]]
+    outputs = [port for port in graph.outputs if port.shape.size]
+    roles: list[Node | Port] = [*inputs, *graph.nodes, *outputs]
+    return dict(zip(_namings(graph, inputs, outputs), roles))
+
+
+def make_layer(
+    naming: Naming, role: Node | Port, target: Target, pins: Knobs, firsts: dict[str, NodeLayer]
+) -> Layer:
+    """`firsts` gathers the first layer of each kind, whose options its twins borrow."""
+    if isinstance(role, Port):
+        reads = naming.name.startswith(_READ)
+        engines = (Reader if reads else Writer).candidates(target, role.tensor)
+        sources, result = ([], role.tensor) if reads else ([role.tensor], None)
+        return DramLayer(naming, role, sources, result, engines, pins)
+    if isinstance(role.op, View) and role.in_dram is not None:
+        spills = Spill.transposes(target, role.op, role.output)
+        return DramLayer(naming, role, role.inputs, role.output, spills, pins)
+    key = signature(role) + repr(pins)
+    firsts.setdefault(key, layer := NodeLayer(naming, role, target, pins, firsts.get(key)))
+    return layer
 
 
 def _namings(graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]) -> list[Naming]:
@@ -59,7 +71,7 @@ def _namings(graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]) -> l
     seen: Counter[str] = Counter()
     stems: dict[Origin, str] = {}
     wanted = [
-        (f"read {p.name}", f"read {_short(p.name, f'in{graph.inputs.index(p)}')}") for p in inputs
+        (_READ + p.name, _READ + _short(p.name, f"in{graph.inputs.index(p)}")) for p in inputs
     ]
     for node in graph.nodes:
         origin, op = node.origin, node.origin.op_type.lower()[:_LONGEST_LABEL]

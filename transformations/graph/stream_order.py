@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import groupby
+from itertools import dropwhile, groupby
 from types import UnionType
+from typing import TypeAlias
 
 from onnx_fpga.ir import ops
-from onnx_fpga.ir.graph import Graph, Node, Origin, Tensor
+from onnx_fpga.ir.graph import Graph, Node, Origin, Port, Tensor
 from onnx_fpga.ir.layout import Layout, Part, whole_axes
 from onnx_fpga.ir.op import Op
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.view import View
+
+_Order: TypeAlias = tuple[int, ...]
 
 
 def choose_stream_order(graph: Graph) -> Graph:
@@ -20,30 +23,83 @@ def choose_stream_order(graph: Graph) -> Graph:
 
     A Transpose only relabels the order. Elementwise ops, reductions, slices and joins take
     whatever order arrives, and constants are permuted to suit, as are the weights of a dense layer
-    after a flatten. A window needs its input channels-last, and ports keep ONNX's order. A reorder
-    goes in only where those demands clash.
+    after a flatten. A window needs its input channels-last. A reorder goes in only where those
+    demands clash.
+
+    A port takes the order of its stream, as far as whole axes can describe that. Without a product
+    or a window, any reorder is the work that the model asks for, so the ports stay as they are.
     """
-    streams = _Streams(graph)
-    for node in graph.nodes:
-        streams.lower(node)
-    outputs = []
-    for port in graph.outputs:
-        if producer := graph.producers.get(port.tensor):
-            streams.origin = producer.origin
-        outputs.append(replace(port, tensor=streams.row_major(port.tensor)))
-    return replace(graph, outputs=tuple(outputs)).rebuilt(streams.nodes)
+    imposes_order = any(
+        isinstance(node.op, ops.MatMul) or (isinstance(node.op, View) and node.op.is_window)
+        for node in graph.nodes
+    )
+    best = _Streams(graph, {}, imposes_order)
+    for shape in dict.fromkeys(port.stream_shape for port in graph.inputs if imposes_order):
+        for order in best.promising_orders(shape):
+            rival = _Streams(graph, {**best.input_orders, shape: order}, imposes_order)
+            best = min(best, rival, key=lambda streams: streams.held)
+    return best.result
+
+
+def _axis_order(parts: Sequence[Part] | None, shape: Shape) -> _Order:
+    """Whole axes, each where its outermost part is. Those of size 1 stay in their places."""
+    moving = iter(dict.fromkeys(part.axis for part in parts or whole_axes(shape)))
+    return tuple(next(moving, axis) if size > 1 else axis for axis, size in enumerate(shape))
+
+
+def _layout(shape: Shape, order: _Order | None) -> Layout:
+    return Layout.of(whole_axes(shape, order), shape)
+
+
+def _permuted(port: Port, order: _Order | None) -> Port:
+    axes = tuple(port.axes[axis] for axis in order) if order else port.axes
+    return replace(port, order=None if list(axes) == sorted(axes) else axes)
 
 
 class _Streams:
-    """Maps each tensor of the old graph to the tensors that carry it, by layout."""
+    """Maps each tensor of the old graph to the tensors that carry it, by layout.
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+    Inputs of one shape tend to meet, so they share an entry of `input_orders`. `held` counts the
+    elements that reorders must hold.
+    """
+
+    def __init__(
+        self, graph: Graph, input_orders: Mapping[Shape, _Order], outputs_follow: bool
+    ) -> None:
+        self._graph, self.input_orders, self.held = graph, input_orders, 0
         self.nodes: list[Node] = []
         self.origin = Origin("", "")
+        self._demands: dict[Layout, int] = {}
         self._carriers: dict[Tensor, dict[Layout, Tensor]] = {}
+        inputs = []
+        for port in graph.inputs:
+            order = input_orders.get(port.stream_shape)
+            self._carriers[port.tensor] = {_layout(port.stream_shape, order): port.tensor}
+            inputs.append(_permuted(port, order))
+        for node in graph.nodes:
+            self._lower(node)
+        outputs = tuple(self._output(port, outputs_follow) for port in graph.outputs)
+        self.result = replace(graph, inputs=tuple(inputs), outputs=outputs).rebuilt(self.nodes)
 
-    def lower(self, node: Node) -> None:
+    def promising_orders(self, shape: Shape) -> list[_Order]:
+        """Orders for an input that may save a reorder: those that a tensor of its size was put in,
+        and channels-last, since a pad or a slice may come before the first window."""
+        wanted = [want.parts(shape) for want, size in self._demands.items() if size == shape.size]
+        if self._demands and len(shape) > 2:
+            wanted.append(whole_axes(shape, [0, *range(2, len(shape)), 1]))
+        orders = dict.fromkeys(_axis_order(parts, shape) for parts in wanted)
+        return [order for order in orders if list(order) != sorted(order)]
+
+    def _output(self, port: Port, follows: bool) -> Port:
+        if producer := self._graph.producers.get(port.tensor):
+            self.origin = producer.origin
+        shape, order = port.stream_shape, None
+        if follows and shape.size:
+            order = _axis_order(self._parts(port.tensor, shape), shape)
+        wanted = _layout(shape, order) if order else Layout.row_major(shape.size)
+        return replace(_permuted(port, order), tensor=self._carrier(port.tensor, wanted))
+
+    def _lower(self, node: Node) -> None:
         self.origin, op, inputs = node.origin, node.op, node.inputs
         match op:
             case ops.Transpose():
@@ -98,6 +154,10 @@ class _Streams:
             is_constant = source.value is not None
             move = ops.Transpose(shape, order) if is_constant else View.permutation(shape, order)
             known[wanted] = self._emit(move, [source])
+            if not is_constant:
+                moved = dropwhile(lambda axis: order[axis] == axis, range(len(order)))
+                self.held += Shape(shape[axis] for axis in moved).size
+                self._demands[wanted] = shape.size
         return known[wanted]
 
     def _ordered(self, tensor: Tensor, parts: Sequence[Part], shape: Shape) -> Tensor:

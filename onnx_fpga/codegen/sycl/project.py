@@ -1,5 +1,6 @@
 """The files of a oneAPI project. Those in `template/` are the same for every design."""
 
+import string
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -46,6 +47,7 @@ def _layout(program: Program) -> str:
     fields = [
         f"    /* replicas */ {program.replicas},",
         f"    /* frames_per_launch */ {program.frames_per_launch},",
+        f"    /* single_frame */ {_string(program.single_frame or '')},",
         _list("inputs", map(_tensor, program.inputs)),
         _list("outputs", map(_tensor, program.outputs)),
         _list("memories", memories),
@@ -58,11 +60,20 @@ def _list(name: str, rows: Iterable[str]) -> str:
     return "\n".join([f"    /* {name} */ {{", *(f"        {row}" for row in rows), "    },"])
 
 
+def _string(text: str) -> str:
+    """A C++ literal. Names come from the model, so all but the plainest bytes are escaped."""
+    plain = f"{string.ascii_letters}{string.digits} _.,:;'=()[]{{}}-".encode()
+    spelled = (chr(byte) if byte in plain else f"\\{byte:03o}" for byte in text.encode())
+    return f'"{"".join(spelled)}"'
+
+
 def _tensor(tensor: TensorSpec) -> str:
-    # What is safe in a comment is safe in a string too.
-    title = comment(f"{tensor.name}: {tensor.dtype}{tensor.shape}").removeprefix("// ")
+    title = _string(comment(f"{tensor.name}: {tensor.dtype}{tensor.shape}").removeprefix("// "))
+    loops = (f"{{{tensor.shape[axis]}, {tensor.shape.strides[axis]}}}" for axis in tensor.axes)
+    order = f"/* stream_order */ {{{', '.join(loops) if tensor.order else ''}}}"
     sizes = f"{tensor.shape.size}, {np.dtype(tensor.dtype).itemsize}"
-    return f'{{"{title}", {sizes}, /* serves_every_frame */ {str(not tensor.shape).lower()}}},'
+    serves = f"/* serves_every_frame */ {str(not tensor.shape).lower()}"
+    return f"{{{title}, {sizes}, {serves}, {order}}},"
 
 
 def _kernel(program: Program, kernel: KernelSpec) -> str:

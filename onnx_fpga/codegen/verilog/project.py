@@ -33,7 +33,7 @@ def project_files(code: Code, name: str, dram_port_bits: int) -> dict[str, bytes
                 "port": f"{kind}{number}",
                 "dtype": spec.dtype,
                 "shape": list(spec.shape),
-                "axes": list(range(len(spec.shape))),
+                "axes": list(spec.axes),
                 "lanes": layout[f"{kind}{number}"]["lanes"],
             }
             for number, spec in enumerate(specs)

@@ -1,11 +1,10 @@
 """Arrays in .npy and .npz files."""
 
+import json
 import os
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from tokenize import TokenError
 
 import numpy as np
 
@@ -38,6 +37,19 @@ def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Arr
     return feeds | dict(zip(free, unnamed))
 
 
+def read_constant(name: str, text: str) -> Array:
+    """An .npy file, or a value as JSON writes it: 16000, 0.5, true or [1, 2]."""
+    if text.endswith(".npy") and not isinstance(content := _read(text), dict):
+        return content
+    try:
+        return np.array(json.loads(text.lower() if text in ("True", "False") else text))
+    except (ValueError, RecursionError):
+        raise InputError(
+            f"the constant for {name!r} must be a number, true, false, a list such as [1,2], or an "
+            ".npy file"
+        ) from None
+
+
 def _read(path: str) -> Array | dict[str, Array]:
     try:
         with open(path, "rb") as file:
@@ -45,18 +57,10 @@ def _read(path: str) -> Array | dict[str, Array]:
             return content if isinstance(content, np.ndarray) else dict(content)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}; check the path") from None
-    except (
-        ValueError,
-        EOFError,
-        MemoryError,
-        SyntaxError,
-        TokenError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ):
+    except Exception:  # numpy, zipfile and each decompressor have errors with no narrower base.
         raise InputError(
-            f"{path} is cut short, or is not an .npy or .npz file of numbers; write it with "
-            "numpy.save or numpy.savez"
+            f"{path} is cut short, or is not an .npy or .npz file of numbers that numpy can "
+            "unpack; write it with numpy.save or numpy.savez"
         ) from None
 
 

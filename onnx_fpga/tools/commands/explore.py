@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         parser.add_argument(
             name, nargs="+", action="extend", type=int, default=[], metavar="N", help=meaning
         )
-    options.add_shape(parser)
+    options.add_bindings(parser)
     parser.add_argument("--dask", metavar="ADDRESS", help="run on this Dask scheduler's cluster")
 
 
@@ -36,9 +36,10 @@ def run(arguments: Namespace) -> int:
         require_aoc()
     folder, boards = arguments.output, arguments.board or ["pac_s10"]
     budgets = arguments.dsps, arguments.cycles, arguments.seeds
+    shapes, constants = options.shapes(arguments), options.constants(arguments)
     with _executor(arguments.dask) as executor:
         sweep = explore(
-            arguments.model, folder, boards, *budgets, options.shapes(arguments), executor
+            arguments.model, folder, boards, *budgets, shapes, executor, constants=constants
         )
     (folder / "sweep.csv").write_text(sweep.to_csv(), "utf-8")
     try:

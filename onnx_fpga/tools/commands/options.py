@@ -5,15 +5,17 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsConta
 from pathlib import Path
 
 from onnx_fpga.design import Design, compile, load
-from onnx_fpga.errors import InvalidShapeError, ScheduleError
+from onnx_fpga.errors import InputError, InvalidShapeError, ScheduleError
 from onnx_fpga.hardware.boards import BOARDS
 from onnx_fpga.hardware.targets import TARGETS
+from onnx_fpga.ir.types import Array
 from onnx_fpga.runtime.runners import RUNNERS
+from onnx_fpga.tools.commands.arrays import read_constant
 
 _COMPILE_OPTIONS = ("board", "target", "dsps", "cycles", "schedule")
 
 
-def add_shape(parser: _ActionsContainer) -> None:
+def add_bindings(parser: _ActionsContainer) -> None:
     parser.add_argument(
         "--shape",
         action="append",
@@ -21,6 +23,14 @@ def add_shape(parser: _ActionsContainer) -> None:
         default=[],
         metavar="NAME=1,3,224,224",
         help="an input's shape; repeat it for each input that needs one",
+    )
+    parser.add_argument(
+        "--constant",
+        action="append",
+        type=_constant,
+        default=[],
+        metavar="NAME=VALUE",
+        help="fix an input that is a setting, to a number, a list or an .npy file; repeat it for each",
     )
 
 
@@ -34,7 +44,7 @@ def add_design(parser: ArgumentParser) -> None:
     group.add_argument("--dsps", type=int, help="the fastest design within this many DSP blocks")
     group.add_argument("--cycles", type=int, help="the smallest within this many cycles a frame")
     group.add_argument("--schedule", metavar="FILE", help="layers' choices, as in schedule.json")
-    add_shape(group)
+    add_bindings(group)
 
 
 def add_inputs(parser: ArgumentParser) -> None:
@@ -60,17 +70,31 @@ def shapes(options: Namespace) -> dict[str, list[int]] | None:
     return found or None
 
 
+def constants(options: Namespace) -> dict[str, Array]:
+    found: dict[str, str] = {}
+    for name, text in options.constant:
+        if found.setdefault(name, text) != text:
+            raise InputError(f"--constant gives {name!r} two values; keep one")
+    return {name: read_constant(name, text) for name, text in found.items()}
+
+
 def design(options: Namespace, bitstream: Path | None = None) -> Design:
     """Compiles the model, or loads the saved design, that `add_design`'s options name."""
     given = {k: v for k, v in vars(options).items() if k in _COMPILE_OPTIONS and v is not None}
     if not options.model.is_dir():
-        return compile(options.model, shapes=shapes(options), **given)
-    if unused := [*given, *["shape"] * bool(options.shape)]:
+        return compile(options.model, shapes=shapes(options), constants=constants(options), **given)
+    if unused := [*given, *(key for key in ("shape", "constant") if getattr(options, key))]:
         raise ScheduleError(
             f"{options.model} is already compiled, so --{unused[0]} cannot apply; give the ONNX "
             "file instead"
         )
     return load(options.model, bitstream)
+
+
+def _constant(text: str) -> tuple[str, str]:
+    if not (match := re.fullmatch(r"(.+?)=(.+)", text, re.DOTALL)):
+        raise ArgumentTypeError(f"{text!r} is not like rate=16000 or mask=mask.npy")
+    return match[1], match[2]
 
 
 def _shape(text: str) -> tuple[str, list[int]]:

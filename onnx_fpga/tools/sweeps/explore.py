@@ -12,7 +12,10 @@ from importlib import metadata
 from operator import index
 from pathlib import Path
 
+from numpy.typing import ArrayLike
+
 from onnx_fpga.errors import FolderError, ScheduleError
+from onnx_fpga.frontend.inputs import with_constants
 from onnx_fpga.frontend.loading import ModelSource, load_model
 from onnx_fpga.hardware.boards import Board, find_board
 from onnx_fpga.progress import progress
@@ -33,6 +36,8 @@ def explore(
     seeds: Sequence[int] = (),
     shapes: Mapping[str, Sequence[int]] | None = None,
     executor: Executor | None = None,
+    *,
+    constants: Mapping[str, ArrayLike] | None = None,
 ) -> Sweep:
     """Compiles the model for each board at each budget in `dsps` and in `cycles`.
 
@@ -40,7 +45,7 @@ def explore(
     design that fits once for each. Results are kept in `folder`, so the same call resumes a
     stopped sweep and retries failed points. By default each point runs in a local process.
     """
-    content = load_model(model).SerializeToString()
+    content = with_constants(load_model(model), constants).SerializeToString()
     recipe = f"{metadata.version('onnx_fpga')} {checksum(content)}".encode()
     try:
         points = list(dict.fromkeys(map(json_bytes, _points(boards, dsps, cycles, seeds, shapes))))

@@ -30,7 +30,9 @@ class Sweep:
         columns = [*(field.name for field in fields(Result)), "on_front"]
         writer = csv.DictWriter(text, columns, lineterminator="\n")
         writer.writeheader()
-        writer.writerows(asdict(r) | {"on_front": r in front} for r in self.results)
+        for result in self.results:
+            cells = {column: _inert(value) for column, value in asdict(result).items()}
+            writer.writerow(cells | {"on_front": result in front})
         return text.getvalue()
 
     def plot(self, path: str | os.PathLike[str]) -> None:
@@ -74,6 +76,12 @@ class Sweep:
 
     def __repr__(self) -> str:
         return str(self)
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula, unless a quote comes first."""
+    is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{cell}" if is_formula else cell
 
 
 def _title(result: Result) -> str:

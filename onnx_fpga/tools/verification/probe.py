@@ -5,14 +5,10 @@ from collections.abc import Sequence
 import onnx
 
 from onnx_fpga.compiler import Compiled, PassHook, compile_graph, transform
-from onnx_fpga.errors import ScheduleError
-from onnx_fpga.expansions.engine import Knobs
 from onnx_fpga.frontend import import_model
-from onnx_fpga.hardware.targets import Target, find_target
-from onnx_fpga.ir.graph import Graph
+from onnx_fpga.hardware.targets import find_target
 from onnx_fpga.schedule.choices import Choices
-from onnx_fpga.schedule.layers import MAX_PERIOD
-from onnx_fpga.schedule.naming import layers_of
+from onnx_fpga.schedule.matching import carried_over
 
 
 def build_probe(
@@ -29,19 +25,5 @@ def build_probe(
     )
     shapes = {spec.name: spec.shape for spec in design.code.program.inputs}
     graph, _ = transform(import_model(model, shapes, outputs=tensors), target, passes)
-    kept = {
-        name: knobs
-        for name, knobs in choices.layers.items()
-        if _applies(graph, target, name, knobs)
-    }
-    return compile_graph(
-        graph, target, choices=Choices(kept, choices.replicas), passes=lambda _: []
-    )
-
-
-def _applies(graph: Graph, target: Target, name: str, knobs: Knobs) -> bool:
-    try:
-        layers = layers_of(graph, target, {name: knobs})
-        return any(layer.options(MAX_PERIOD, True) for layer in layers if layer.name == name)
-    except ScheduleError:
-        return False
+    kept, _ = carried_over(choices, graph, target)
+    return compile_graph(graph, target, choices=kept, passes=lambda _: [])

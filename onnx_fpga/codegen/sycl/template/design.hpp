@@ -8,12 +8,20 @@
 
 namespace design {
 
-// An input or output of the model. A rank-0 input has one value for the whole run.
+// An axis of a frame, whose positions are `stride` elements apart in ONNX's layout.
+struct Axis {
+    size_t size;
+    size_t stride;
+};
+
+// An input or output of the model. A rank-0 input has one value for the whole run. The kernels take
+// the axes in `stream_order`, the outermost first. It is empty where that is ONNX's order.
 struct Tensor {
     std::string title;
     size_t elements_per_frame;
     size_t element_bytes;
     bool serves_every_frame;
+    std::vector<Axis> stream_order;
 
     size_t frame_bytes() const { return elements_per_frame * element_bytes; }
 };
@@ -43,6 +51,7 @@ struct Kernel {
 struct Layout {
     size_t replicas;
     size_t frames_per_launch;
+    std::string single_frame;  // The error for several frames, if the design must refuse them.
     std::vector<Tensor> inputs;
     std::vector<Tensor> outputs;
     std::vector<Memory> memories;

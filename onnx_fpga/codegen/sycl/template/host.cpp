@@ -85,6 +85,7 @@ size_t count_frames(std::vector<Bytes> &inputs) {
                 "has " + std::to_string(tensor.frame_bytes()));
         }
     }
+    if (frames > 1u && !layout.single_frame.empty()) throw std::runtime_error(layout.single_frame);
     for (size_t n = 0; n < inputs.size(); ++n) {
         if (!layout.inputs[n].serves_every_frame) continue;
         const Bytes value = inputs[n];
@@ -93,6 +94,26 @@ size_t count_frames(std::vector<Bytes> &inputs) {
         }
     }
     return frames.value_or(1);
+}
+
+enum class Order { onnx, stream };
+
+// Puts whole frames that are in one order into the other.
+void permute(const Tensor &tensor, Bytes &values, Order wanted) {
+    if (tensor.stream_order.empty()) return;
+    const Bytes given = values;
+    const size_t bytes = tensor.element_bytes;
+    for (size_t in_stream = 0; in_stream < values.size() / bytes; ++in_stream) {
+        size_t rest = in_stream, in_onnx = 0;
+        for (auto axis = tensor.stream_order.rbegin(); axis != tensor.stream_order.rend(); ++axis) {
+            in_onnx += rest % axis->size * axis->stride;
+            rest /= axis->size;
+        }
+        in_onnx += rest * tensor.elements_per_frame;
+        const size_t from = wanted == Order::stream ? in_onnx : in_stream;
+        const size_t to = wanted == Order::stream ? in_stream : in_onnx;
+        std::copy_n(&given[from * bytes], bytes, &values[to * bytes]);
+    }
 }
 
 // One replica's frames of an input or output, and their place in a kernel's beats.
@@ -167,6 +188,7 @@ void run(char **paths) {
     std::vector<Bytes> inputs, outputs;
     while (inputs.size() < layout.inputs.size()) inputs.push_back(read_file(*paths++));
     const size_t frames = count_frames(inputs);
+    for (size_t n = 0; n < inputs.size(); ++n) permute(layout.inputs[n], inputs[n], Order::stream);
     for (const Tensor &tensor : layout.outputs) outputs.emplace_back(frames * tensor.frame_bytes());
     sycl::queue queue = open_device();
     const auto memories = upload_memories(queue);
@@ -174,7 +196,10 @@ void run(char **paths) {
         each = std::min(layout.frames_per_launch, ceil_div(frames - first, layout.replicas));
         launch(queue, memories, inputs, outputs, first, each);
     }
-    for (const Bytes &output : outputs) write_file(*paths++, output);
+    for (size_t n = 0; n < outputs.size(); ++n) {
+        permute(layout.outputs[n], outputs[n], Order::onnx);
+        write_file(*paths++, outputs[n]);
+    }
 }
 
 }  // namespace
