@@ -9,7 +9,7 @@ from functools import cached_property
 from onnx_fpga.expansions.feeding import Ports
 from onnx_fpga.expansions.node_engine import NodeEngine, TiledEngine
 from onnx_fpga.expansions.table_engine import nearest_row
-from onnx_fpga.hardware.blocks.dram import DramAccess, Region, as_beats, beat_for, load_word
+from onnx_fpga.hardware.blocks.dram import DramAccess, Packing, Region, beat_for
 from onnx_fpga.hardware.blocks.feeds import element_type
 from onnx_fpga.hardware.blocks.space import Space
 from onnx_fpga.hardware.targets import Target
@@ -37,16 +37,21 @@ class Embedding(TiledEngine):
                     yield cls(target, node, Space(op.shape, (1, 1, lanes)), op)
 
     @cached_property
+    def _packing(self) -> Packing:
+        word = WordType(element_type(self.node.output), self.width)
+        return Packing(word, self.target.board.dram_port_bits)
+
+    @cached_property
     def dram(self) -> DramAccess:
         (batch, entries, width), table = self.op.table, self.node.inputs[0].value
         assert table is not None
-        beat = beat_for(table.dtype, 1, self.target.board.dram_port_bits)
-        row_beats = ceil_div(width, beat.lanes)
+        packing = self._packing
+        row_beats = ceil_div(width, packing.payload)
         region = Region(
             batch * entries * row_beats,
-            lambda: as_beats(table.reshape(-1, width), beat, beat.lanes),
+            lambda: packing.beats(table.reshape(-1, width)),
         )
-        return DramAccess(beat, beat.lanes, batch * self.op.count * row_beats, region)
+        return DramAccess(packing.beat, packing.payload, batch * self.op.count * row_beats, region)
 
     @cached_property
     def walks(self) -> Sequence[Walk | None]:
@@ -59,6 +64,5 @@ class Embedding(TiledEngine):
         base = nest.track("base", [entries * row_beats, 0, 0])
         beat = nest.position(2) >> parts.bit_length() - 1
         address = linear((1, base), (row_beats, row), (1, beat))
-        word = WordType(element_type(self.node.output), self.width)
         part = nest.track("part", [0, 0, 1], modulus=parts)
-        ports.write(load_word(kernel, word, part, lambda: address))
+        ports.write(self._packing.load(kernel, part, lambda: address))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from onnx_fpga.expansions.engine import Engine
-from onnx_fpga.hardware.blocks.dram import DramAccess, Region, as_beats, beat_for, load_word
+from onnx_fpga.hardware.blocks.dram import DramAccess, Packing, Region
 from onnx_fpga.hardware.blocks.feeds import stream_of, word_type
 from onnx_fpga.ir.graph import Tensor
 from onnx_fpga.ir.shape import Shape, ceil_div
@@ -36,18 +36,20 @@ class WeightReader(Engine):
         return math.prod(loop.count for loop in self._outer)
 
     @cached_property
+    def _packing(self) -> Packing:
+        return Packing(word_type(self.outputs[0]), self.target.board.dram_port_bits)
+
+    @cached_property
     def dram(self) -> DramAccess:
         lanes, distinct = self.walk.width, self._passes // self.walk.replays
-        beat = beat_for(self.weights.dtype, lanes, self.target.board.dram_port_bits)
-        values = self.weights.value
+        packing, values = self._packing, self.weights.value
         assert values is not None
-        payload = beat.lanes // lanes * lanes
-        pass_beats = ceil_div(self.walk.visits // self._passes * lanes, payload)
+        pass_beats = ceil_div(self.walk.visits // self._passes * lanes, packing.payload)
         region = Region(
             distinct * pass_beats,
-            lambda: as_beats(self.walk.words_of(values).reshape(distinct, -1), beat, payload),
+            lambda: packing.beats(self.walk.words_of(values).reshape(distinct, -1)),
         )
-        return DramAccess(beat, payload, self._passes * pass_beats, region)
+        return DramAccess(packing.beat, packing.payload, self._passes * pass_beats, region)
 
     @property
     def _words_per_beat(self) -> int:
@@ -84,4 +86,4 @@ class WeightReader(Engine):
 
         sent = kernel.nest("sent", [self.period // self._passes])
         part = sent.track("part", [1], modulus=self._words_per_beat)
-        kernel.send(0, load_word(kernel, word_type(self.outputs[0]), part, address))
+        kernel.send(0, self._packing.load(kernel, part, address))

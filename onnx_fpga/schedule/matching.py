@@ -4,6 +4,7 @@ An ONNX node keeps its name, but the layers that it needs may change: in another
 compiler, or in a design that is cut short.
 """
 
+import math
 import re
 import warnings
 from collections import defaultdict
@@ -36,7 +37,7 @@ def brought_up_to_date(
         # A node that was fused away is no layer, unless a design has listed it with its engine.
         if name in onnx_nodes:
             return "engine" in choices.layers[name]
-        return isinstance(name, str) and _SUFFIX.sub("", name) in onnx_nodes
+        return isinstance(name, str) and _node_of(name) in onnx_nodes
 
     gone = [name for name in choices.layers if name not in known]
     if not gone or not all(map(was_a_layer, gone)):
@@ -53,28 +54,37 @@ def brought_up_to_date(
 
 
 def carried_over(choices: Choices, graph: Graph, target: Target) -> tuple[Choices, list[str]]:
-    """Gives each entry to the first free layer of its ONNX node that can take it. Also returns the
-    entries that found none."""
+    """Gives each layer an entry of its ONNX node that it can take, and lists those left over.
+
+    Where a node's layers have changed, their numbers have shifted, and a name no longer tells
+    which is which. The fastest entry is then taken, so that the design keeps its pace.
+    """
     roles = named_roles(graph)
     names = {naming.label: naming.name for naming in roles}
-    free: dict[str, list[Naming]] = defaultdict(list)
-    for naming in roles:
-        free[_SUFFIX.sub("", naming.name)].append(naming)
-    kept, dropped = {}, []
-    for name, knobs in choices.layers.items():
-        own = names.get(name, name)
-        siblings = free[_SUFFIX.sub("", own)]
-        nearest_first = sorted(siblings, key=lambda naming: naming.name != own)
-        if taker := next((n for n in nearest_first if _takes(n, roles[n], target, knobs)), None):
-            kept[taker.name] = knobs
-            siblings.remove(taker)
-        else:
-            dropped.append(name)
-    return Choices(kept, choices.replicas), dropped
+    entries: dict[str, dict[str, str]] = defaultdict(dict)
+    for key in choices.layers:
+        entries[_node_of(names.get(key, key))][names.get(key, key)] = key
+    present, kept = set(names.values()), {}
+    shifted = {node for node, own in entries.items() if not present.issuperset(own)}
+    for naming, role in roles.items():
+        own = entries[node := _node_of(naming.name)]
+        periods = {
+            name: _least_period(naming, role, target, choices.layers[key])
+            for name, key in own.items()
+            if node in shifted or name == naming.name
+        }
+        if min(periods.values(), default=math.inf) < math.inf:
+            kept[naming.name] = choices.layers[own.pop(min(periods, key=periods.__getitem__))]
+    return Choices(kept, choices.replicas), [k for own in entries.values() for k in own.values()]
 
 
-def _takes(naming: Naming, role: Node | Port, target: Target, knobs: Knobs) -> bool:
+def _node_of(layer: str) -> str:
+    return _SUFFIX.sub("", layer)
+
+
+def _least_period(naming: Naming, role: Node | Port, target: Target, knobs: Knobs) -> float:
     try:
-        return bool(make_layer(naming, role, target, knobs, {}).options(MAX_PERIOD, True))
+        options = make_layer(naming, role, target, knobs, {}).options(MAX_PERIOD, True)
     except ScheduleError:
-        return False
+        return math.inf
+    return min((option.period for option in options), default=math.inf)

@@ -70,9 +70,8 @@ def _namings(graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]) -> l
     shared = Counter(node.origin.layer for node in graph.nodes)
     seen: Counter[str] = Counter()
     stems: dict[Origin, str] = {}
-    wanted = [
-        (_READ + p.name, _READ + _short(p.name, f"in{graph.inputs.index(p)}")) for p in inputs
-    ]
+    ins, outs = ({p.name: n for n, p in enumerate(side)} for side in (graph.inputs, graph.outputs))
+    wanted = [(_READ + p.name, _READ + _short(p.name, f"in{ins[p.name]}")) for p in inputs]
     for node in graph.nodes:
         origin, op = node.origin, node.origin.op_type.lower()[:_LONGEST_LABEL]
         if origin not in stems:
@@ -82,7 +81,7 @@ def _namings(graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]) -> l
         kind = "" if is_main else f"/{type(node.op).__name__.lower()}"
         wanted.append((origin.layer + kind, stems[origin] + kind))
     for port in outputs:
-        label = _short(port.name, f"out{graph.outputs.index(port)}")
+        label = _short(port.name, f"out{outs[port.name]}")
         wanted.append((f"write {port.name}", f"write {label}"))
     names = made_unique(name for name, _ in wanted)
     # No label may be another layer's name, since a schedule takes either.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -9,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnx_fpga.errors import LimitError
+from onnx_fpga.ir.shape import divisors
 from onnx_fpga.ir.types import Array
 from onnx_fpga.schedule.pipeline import Channel, Instance, Pipeline
 
@@ -33,8 +35,9 @@ def size_fifos(pipeline: Pipeline) -> Pipeline:
             f"a frame sends {words:,} words through the design's channels, and the limit is "
             f"{MAX_WORDS:,}; use smaller shapes, or more DSPs for wider words"
         )
-    timed = _levels(pipeline, lambda kernel: kernel.engine.latency)
-    untimed = _levels(pipeline, lambda kernel: 1)
+    rounds = _Rounds(pipeline)
+    timed = _levels(pipeline, rounds, lambda kernel: kernel.engine.latency)
+    untimed = _levels(pipeline, rounds, lambda kernel: 1)
     depths = {c: max(timed[c].most, untimed[c].most) + _SLACK for c in timed}
     for kernel in pipeline.instances:
         if depth := kernel.engine.own_depth:
@@ -48,23 +51,70 @@ class _Level(NamedTuple):
     most: int
 
 
-def _levels(pipeline: Pipeline, latency: Callable[[Instance], int]) -> dict[Channel, _Level]:
-    """Times are those of the first frame's words: when each enters its FIFO, and leaves it."""
-    period, kernels = pipeline.period, [k for k in pipeline.instances if not k.engine.own_depth]
-    timed = {channel for kernel in kernels for channel in kernel.outputs}
+class _Rhythm:
+    """The steps at which a port moves its words, as gaps that come round `repeats` times a frame."""
+
+    def __init__(self, steps: Array, period: int) -> None:
+        self._first, self.repeats = int(steps[0]), 1
+        gaps = np.diff(steps, append=self._first + period)
+        for factor in divisors(math.gcd(len(steps), period))[1:]:
+            while len(gaps) % factor == 0 and _repeats(gaps, len(gaps) // factor):
+                gaps, self.repeats = gaps[: len(gaps) // factor], self.repeats * factor
+        self._gaps = gaps.astype(np.int32)
+
+    def steps(self, rounds: int) -> Array:
+        """Those in the first of a frame's `rounds`."""
+        gaps = np.tile(self._gaps, self.repeats // rounds)
+        steps: Array = np.cumsum(gaps, dtype=np.int64) - gaps + self._first
+        return steps
+
+
+def _repeats(gaps: Array, length: int) -> bool:
+    # The first test is quick, and rules out most lengths.
+    starts_alike = np.array_equal(gaps[length : 2 * length], gaps[:length])
+    return starts_alike and np.array_equal(gaps[length:], gaps[:-length])
+
+
+class _Rounds:
+    """The `count` equal parts of a frame, such as the samples of a batch, in each of which every
+    kernel does the same. The timetable repeats with them, so one stands for the frame."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.kernels = [k for k in pipeline.instances if not k.engine.own_depth]
+        self.writes = {
+            channel: _Rhythm(kernel.engine.write_steps(port), kernel.engine.period)
+            for kernel in self.kernels
+            for port, channel in enumerate(kernel.outputs)
+        }
+        self.reads = {
+            channel: _Rhythm(kernel.engine.read_steps(port), kernel.engine.period)
+            for kernel in self.kernels
+            for port, channel in enumerate(kernel.inputs)
+            if channel in self.writes
+        }
+        repeats = (rhythm.repeats for side in (self.writes, self.reads) for rhythm in side.values())
+        self.count = math.gcd(pipeline.period, *(k.engine.period for k in self.kernels), *repeats)
+
+
+def _levels(
+    pipeline: Pipeline, rounds: _Rounds, latency: Callable[[Instance], int]
+) -> dict[Channel, _Level]:
+    """Times are those of the first round's words: when each enters its FIFO, and leaves it. From
+    here on, a frame means a round."""
+    period, kernels = pipeline.period // rounds.count, rounds.kernels
     # A word may take its place in the FIFO before it arrives there.
     reserved = {c: latency(k) * pipeline.target.reserves_room for k in kernels for c in k.outputs}
     written: dict[Channel, Array] = {}
     read: dict[Channel, Array] = {}
 
     def reads(kernel: Instance) -> list[tuple[Channel, Array]]:
-        return [(c, kernel.engine.read_steps(n)) for n, c in enumerate(kernel.inputs) if c in timed]
+        return [(c, rounds.reads[c].steps(rounds.count)) for c in kernel.inputs if c in rounds.reads]
 
     def writes(kernel: Instance) -> list[tuple[Channel, Array]]:
-        return [(c, kernel.engine.write_steps(n)) for n, c in enumerate(kernel.outputs)]
+        return [(c, rounds.writes[c].steps(rounds.count)) for c in kernel.outputs]
 
     def timetable(kernel: Instance, bounds: Sequence[tuple[Array, Array]], late: bool) -> None:
-        clock = _Clock(kernel.engine.period, period, bounds, late)
+        clock = _Clock(kernel.engine.period // rounds.count, period, bounds, late)
         read.update((c, clock.times(steps)) for c, steps in reads(kernel))
         written.update((c, clock.times(steps) + latency(kernel)) for c, steps in writes(kernel))
 
@@ -75,7 +125,7 @@ def _levels(pipeline: Pipeline, latency: Callable[[Instance], int]) -> dict[Chan
     for kernel in reversed(kernels):
         bounds = [(steps, read[channel] - latency(kernel)) for channel, steps in writes(kernel)]
         if not bounds:
-            steps = np.arange(kernel.engine.period)
+            steps = np.arange(kernel.engine.period // rounds.count)
             bounds = [(steps, steps * period // len(steps))]
         timetable(kernel, bounds, late=True)
     lazy = levels()

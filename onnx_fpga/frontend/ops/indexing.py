@@ -1,18 +1,19 @@
 """Reads and writes at indices. Constant indices become views, and others lookups."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from onnx_fpga.frontend import limits, tensors
-from onnx_fpga.frontend.builder import require, require_choice
+from onnx_fpga.frontend.builder import current, require, require_choice
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.tensors import checked_axis, iota, move_axis, resized
+from onnx_fpga.frontend.tensors import around, checked_axis, iota, move_axis, resized
 from onnx_fpga.frontend.value import Value, apply, emit, equal, integer, where, widened
 from onnx_fpga.ir.ops import Combiner, Scatter
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import INT64, Array
-from onnx_fpga.ir.view import Index
+from onnx_fpga.ir.view import Index, View
 
 _COMBINERS: dict[str, Combiner | None] = {
     "none": None, "add": "add", "mul": "mul", "min": "min", "max": "max",
@@ -143,6 +144,18 @@ def scatter_rows(table: Value, indices: Value, updates: Value, reduction: str = 
     return emit(op, table, indices, updates)
 
 
+def _one_for_each_row(indices: Value, axis: int) -> Value | None:
+    """The indices before they were broadcast along all axes after `axis`, if they were. Graph
+    networks do that to update whole rows."""
+    node = current().producers.get(indices.tensor)
+    if node is None or not isinstance(view := node.op, View) or view.guards:
+        return None
+    if view.result != indices.shape or any(a > axis for a, _ in view.address.terms):
+        return None
+    rows = Shape(size if a <= axis else 1 for a, size in enumerate(view.result))
+    return emit(replace(view, result=rows), Value(node.inputs[0]))
+
+
 @built_in("Scatter")
 @built_in("ScatterElements")
 def scatter_elements(
@@ -153,8 +166,14 @@ def scatter_elements(
     require(indices.shape == updates.shape, f"its updates {updates.shape} are not {indices.shape}")
     if updates.shape.size == 0:
         return x
+    covers = resized(indices.shape, axis) == resized(x.shape, axis)
+    if covers and (per_row := _one_for_each_row(indices, axis)) is not None:
+        outer, size, inner = around(x.shape, axis)
+        per_row = _wrapped(per_row, size).reshape(outer, -1)
+        whole = x.reshape(outer, size, inner), per_row, updates.reshape(outer, -1, inner)
+        return scatter_rows(*whole, reduction).reshape(*x.shape)
     indices = _wrapped(indices, x.shape[axis])
-    if resized(indices.shape, axis) != resized(x.shape, axis):
+    if not covers:
         places = indices * x.shape.strides[axis]
         for other, stride in enumerate(x.shape.strides):
             if other != axis:
