@@ -136,7 +136,9 @@ class Scatter(TableEngine):
         address = linear((folds, select(updates, named[0], row)), (1, fold))
         with kernel.when(any_of([updates, sends])):
             partials = [
-                kernel.load(table, address, used=any_of([turn, sends]) if self.op.combiner else sends)
+                kernel.load(
+                    table, address, used=any_of([turn, sends]) if self.op.combiner else sends
+                )
                 for table, turn in zip(tables, turns)
             ]
             with kernel.when(updates):

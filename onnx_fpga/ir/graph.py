@@ -193,6 +193,8 @@ class Graph:
         for node in self.nodes:
             values[node.output] = node.evaluate([lookup(tensor) for tensor in node.inputs])
         return {
-            port.name: lookup(port.tensor).reshape(port.stream_shape).transpose(np.argsort(port.axes))
+            port.name: lookup(port.tensor)
+            .reshape(port.stream_shape)
+            .transpose(np.argsort(port.axes))
             for port in self.outputs
         }

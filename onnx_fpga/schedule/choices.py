@@ -73,7 +73,9 @@ def require_known(names: Collection[str], known: Collection[str], problem: str) 
 def _require_plain(value: object, what: str) -> None:
     """Anything else may be too deep or too long even to print."""
     if isinstance(value, Collection) and not isinstance(value, str):
-        raise ScheduleError(f"the schedule's {what} must be one value, not a {type(value).__name__}")
+        raise ScheduleError(
+            f"the schedule's {what} must be one value, not a {type(value).__name__}"
+        )
     if isinstance(value, int) and value.bit_length() > 64:
         raise ScheduleError(f"the schedule's {what} is too large")
 

@@ -160,7 +160,7 @@ def _calibrated(runtime: Any, model: onnx.ModelProto, frames: _Frames) -> onnx.M
 
 
 def _answers(model: onnx.ModelProto, frames: _Frames) -> dict[str, Array]:
-    from onnx_fpga.tools.verification.reference import onnxruntime_session  # Slow to import.
+    from onnx_fpga.tools.verification.sessions import onnxruntime_session  # Slow to import.
 
     session = onnxruntime_session(model)
     results = zip(*(session.run(None, frame) for frame in frames))

@@ -108,7 +108,9 @@ def _levels(
     read: dict[Channel, Array] = {}
 
     def reads(kernel: Instance) -> list[tuple[Channel, Array]]:
-        return [(c, rounds.reads[c].steps(rounds.count)) for c in kernel.inputs if c in rounds.reads]
+        return [
+            (c, rounds.reads[c].steps(rounds.count)) for c in kernel.inputs if c in rounds.reads
+        ]
 
     def writes(kernel: Instance) -> list[tuple[Channel, Array]]:
         return [(c, rounds.writes[c].steps(rounds.count)) for c in kernel.outputs]

@@ -32,19 +32,40 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class Ties:
+    """Of a tensor's `values`, `count` were shown to lie on a tie, and `node` rounded them one step
+    the other way in the design."""
+
+    tensor: str
+    node: str
+    values: int
+    count: int
+
+
+@dataclass(frozen=True)
 class Verification:
-    """A design agreed with `reference` on every one of its `outputs`."""
+    """A design agreed with `reference` on every one of its `outputs`, once the reference had taken
+    the design's side of the `ties`."""
 
     reference: str
     runner: str
     frames: int
     outputs: tuple[Comparison, ...]
+    ties: tuple[Ties, ...] = ()
 
     def __str__(self) -> str:
         rows = [[c.tensor, c.values, f"{c.error:.3g}", f"{c.allowed:.3g}"] for c in self.outputs]
         frames = f"{self.frames:,} frame{'s' * (self.frames != 1)}"
         table = format_table(["Output", "Values", "Largest error", "Allowed"], rows)
-        return f"The design on the {self.runner} agrees with {self.reference} on {frames}\n{table}"
+        lines = [f"The design on the {self.runner} agrees with {self.reference} on {frames}", table]
+        if self.ties:
+            rows = [[ties.tensor, ties.node, ties.values, ties.count] for ties in self.ties]
+            lines += [
+                "\nThese values lie on a rounding tie, and are one step apart. Each later layer was "
+                "checked on the design's own",
+                format_table(["Tensor", "Node", "Values", "Ties"], rows),
+            ]
+        return "\n".join(lines)
 
     def __repr__(self) -> str:
         return str(self)

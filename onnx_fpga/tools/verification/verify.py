@@ -2,10 +2,10 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Real
+from typing import TypeAlias
 
 import numpy as np
 import onnx
@@ -15,9 +15,9 @@ from onnx_fpga.codegen.program import Program, TensorSpec
 from onnx_fpga.compiler import Compiled, PassHook
 from onnx_fpga.errors import Error, InputError, MismatchError, ModelError
 from onnx_fpga.frontend import ModelSource
-from onnx_fpga.frontend.inputs import declared_type
+from onnx_fpga.frontend.inputs import declared_type, with_constants
 from onnx_fpga.frontend.loading import load_model
-from onnx_fpga.frontend.structure import label
+from onnx_fpga.frontend.structure import label, needed_in_order, reads
 from onnx_fpga.ir.types import Array
 from onnx_fpga.runtime.frames import check_feeds, join
 from onnx_fpga.runtime.runners import Runners, default_runner
@@ -25,9 +25,13 @@ from onnx_fpga.tools.verification.bisection import first_difference
 from onnx_fpga.tools.verification.comparison import Comparison, Verification, compare
 from onnx_fpga.tools.verification.probe import build_probe
 from onnx_fpga.tools.verification.reference import Reference
+from onnx_fpga.tools.verification.single_nodes import INTEGER_PRODUCTS
+from onnx_fpga.tools.verification.ties import may_round, with_roundings_exposed
 
 # More than one, to catch state that leaks from a frame into the next.
 _SEEDED_FRAMES = 3
+# Builds and runs the part of the design that makes some tensors.
+_Probe: TypeAlias = Callable[[Sequence[str]], tuple[Program, dict[str, Array]]]
 
 
 @dataclass(frozen=True)
@@ -38,10 +42,9 @@ class _Trial:
     reference: Reference
     tolerance: float | None
 
-    def compare(self, runners: Runners, runner: str) -> list[Comparison]:
-        design = runners.code.program
+    def compare(self, design: Program, results: Mapping[str, Array]) -> list[Comparison]:
         answers = self.reference.answers([spec.name for spec in design.outputs])
-        results, comparisons = runners.run(self.feeds, runner), []
+        comparisons = []
         for spec in design.outputs:
             got, want = np.asarray(results[spec.name]), answers[spec.name]
             if want.shape[1:] == spec.shape:
@@ -65,42 +68,84 @@ def verify(
     if tolerance is not None and not (isinstance(tolerance, Real) and 0 <= tolerance < math.inf):
         raise InputError(f"tolerance is {tolerance!r}: use a finite number, 0 or more")
     design, model = compiled.code.program, load_model(source)
+    constants = {c.name: np.reshape(c.values, c.shape) for c in design.constants}
     _require_same_ports(design, model.graph)
+    model = with_constants(model, constants)
     if inputs is None:
-        inputs = _seeded(design.inputs, model.graph)
+        inputs = _seeded(design.inputs, model.graph, 1 if design.single_frame else _SEEDED_FRAMES)
     elif not isinstance(inputs, Mapping):
         inputs = {spec.name: inputs for spec in design.inputs[:1]}
-    frames, count = check_feeds(design.inputs, inputs)
+    frames, count = check_feeds(design.inputs, inputs, design.single_frame)
     if not count:
         raise InputError("verify needs at least one frame")
     feeds = {name: np.asarray(value) for name, value in inputs.items()}
     trial = _Trial(feeds, Reference(model, frames, count), tolerance)
-    outputs = trial.compare(runners, runner)
+    results = runners.run(feeds, runner)
+    outputs = trial.compare(design, results)
+
+    def probe(tensors: Sequence[str]) -> tuple[Program, dict[str, Array]]:
+        cut = build_probe(compiled, passes, model, tensors)
+        return cut.code.program, Runners(cut.code, cut.report).run(feeds, _probe_runner(runner))
+
+    if any(output.wrong for output in outputs) and _is_quantised(
+        model := with_roundings_exposed(model)
+    ):
+        # The probe only says which way ties went. It is still the design's outputs that must agree.
+        rounded = _rounded_tensors(probe, model.graph, feeds)
+        trial = replace(trial, reference=Reference(model, frames, count, rounded))
+        outputs = trial.compare(design, results)
     if wrong := [output for output in outputs if output.wrong]:
-        raise _explained(
-            partial(build_probe, compiled, passes, model), model, trial, runner, wrong[0]
-        )
-    return Verification(trial.reference.name, runner, count, tuple(outputs))
+        raise _explained(probe, model, trial, runner, wrong[0])
+    ties = tuple(trial.reference.ties.values())
+    return Verification(trial.reference.name, runner, count, tuple(outputs), ties)
+
+
+def _probe_runner(runner: str) -> str:
+    """A probe has no bitstream."""
+    return default_runner() if runner == "board" else runner
+
+
+def _is_quantised(model: onnx.ModelProto) -> bool:
+    return any(may_round(node) or node.op_type in INTEGER_PRODUCTS for node in model.graph.node)
+
+
+def _rounded_tensors(
+    probe: _Probe, graph: onnx.GraphProto, inputs: Collection[str]
+) -> dict[str, Array]:
+    """The design's own values of what is rounded at run time, or none if they cannot be seen."""
+    varying, tensors = set(inputs), []
+    for node in needed_in_order(graph.node, [info.name for info in graph.output]):
+        if reads(node) & varying:
+            varying.update(node.output)
+            tensors += node.output[:1] if may_round(node) else []
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return probe(tensors)[1] if tensors else {}
+    except Error:
+        return {}
 
 
 def _require_same_ports(design: Program, graph: onnx.GraphProto) -> None:
     ours = [sorted(spec.name for spec in side) for side in (design.inputs, design.outputs)]
     weights = {t.name for t in (*graph.initializer, *(s.values for s in graph.sparse_initializer))}
     inputs, outputs = ({info.name for info in side} for side in (graph.input, graph.output))
-    if (theirs := [sorted(inputs - weights), sorted(outputs)]) != ours:
+    # A constant may stand for an input, or for a weight that the model lists as one.
+    fixed = {constant.name for constant in design.constants}
+    ours[0] = sorted({*ours[0], *fixed})
+    if (theirs := [sorted(inputs - (weights - fixed)), sorted(outputs)]) != ours:
         raise ModelError(
             f"the model maps {theirs[0]} to {theirs[1]}, but the design maps {ours[0]} to "
             f"{ours[1]}; give the model that the design was compiled from"
         )
 
 
-def _seeded(specs: Sequence[TensorSpec], graph: onnx.GraphProto) -> dict[str, Array]:
+def _seeded(specs: Sequence[TensorSpec], graph: onnx.GraphProto, frames: int) -> dict[str, Array]:
     """Normal floats, and bytes over their whole range. Other integers may be indices, or narrower
     than their port, so they are 0 or 1."""
     random, feeds = np.random.default_rng(0), {}
     infos = {info.name: info for info in graph.input}
     for spec in specs:
-        shape = (_SEEDED_FRAMES * spec.shape[0], *spec.shape[1:]) if spec.shape else ()
+        shape = (frames * spec.shape[0], *spec.shape[1:]) if spec.shape else ()
         if np.dtype(spec.dtype).kind == "f":
             values: Array = random.standard_normal(shape)
         else:
@@ -111,24 +156,20 @@ def _seeded(specs: Sequence[TensorSpec], graph: onnx.GraphProto) -> dict[str, Ar
 
 
 def _explained(
-    probe: Callable[[list[str]], Compiled],
+    probe: _Probe,
     model: onnx.ModelProto,
     trial: _Trial,
     runner: str,
     output: Comparison,
 ) -> MismatchError:
     headline = f"output {output.tensor!r} on the {runner} differs from {trial.reference.name}"
-    # A probe has no bitstream.
-    probe_runner = default_runner() if runner == "board" else runner
     seen: dict[str, Comparison] = {}
     hidden: list[str] = []
 
     def differs(tensor: str) -> bool | None:
         try:
             with warnings.catch_warnings(action="ignore"):
-                (seen[tensor],) = trial.compare(
-                    Runners((cut := probe([tensor])).code, cut.report), probe_runner
-                )
+                (seen[tensor],) = trial.compare(*probe([tensor]))
         except Error:
             hidden.append(tensor)
             return None
@@ -137,7 +178,7 @@ def _explained(
     if differs(output.tensor) is False:
         return MismatchError(
             f"{headline}: {output}.\nA new build of that output alone agrees on the "
-            f"{probe_runner}, so no tensor can be blamed. Check that the design was compiled from "
+            f"{_probe_runner(runner)}, so no tensor can be blamed. Check that the design was compiled from "
             "this model",
             output.tensor,
             output.error,
@@ -154,9 +195,6 @@ def _blame(graph: onnx.GraphProto, first: Comparison) -> list[str]:
     node = next((node for node in graph.node if first.tensor in node.output), None)
     maker = f", from node {label(node)!r} ({node.op_type})" if node else ""
     lines = [f"The first tensor that differs is {first.tensor!r}{maker}: {first}."]
-    if node and node.op_type == "QuantizeLinear" and first.error == 1:
-        lines.append(
-            "One step on a few values is a tie that the reference's float32 sums round the other "
-            "way; a larger tolerance allows for it."
-        )
+    if node and may_round(node):
+        lines.append("They could not be shown to lie on a rounding tie.")
     return lines
