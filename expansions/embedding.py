@@ -38,7 +38,7 @@ class Embedding(TiledEngine):
 
     @cached_property
     def _packing(self) -> Packing:
-        word = WordType(element_type(self.node.output), self.width)
+        word = WordType(element_type(self.node.inputs[0]), self.width)
         return Packing(word, self.target.board.dram_port_bits)
 
     @cached_property

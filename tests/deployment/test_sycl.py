@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from designs import reference_frames
-from models import SHARED, assert_close
+from models import SHARED, assert_close, parse_model
 from saved_designs import FIXTURES, contents, dense_model, dram_case
 
 import onnx_fpga
@@ -100,6 +100,24 @@ def test_replicas_weights_in_dram_and_a_spill_run(tmp_path):
     flags = ["-fsycl", "-fintelfpga", "-fsycl-device-only", "-fsyntax-only", TOOLCHAIN]
     checked = run_with_sycl([ICPX, *flags, "kernels.cpp"], tmp_path)
     assert checked.returncode == 0, checked.stderr[:3000]
+
+
+@needs_icpx
+def test_the_host_permutes_axes(tmp_path):
+    model = parse_model("g (float[2, 3, 4, 5] x) => (y) { y = MaxPool<kernel_shape = [2, 2]>(x) }")
+    (feeds, answers), design = reference_frames(model), onnx_fpga.compile(model)
+    assert design.inputs[0].axes == design.outputs[0].axes == (0, 2, 3, 1)
+    assert_close(run_export(design, feeds, tmp_path), flat(answers))
+
+
+@needs_icpx
+def test_the_host_refuses_samples_that_mix(tmp_path):
+    model = parse_model("g (float[n, 3] x) => (y) { y = Softmax<axis = 0>(x) }")
+    feeds, answers = reference_frames(model, frames=1)
+    assert_close(run_export(onnx_fpga.compile(model), feeds, tmp_path), flat(answers))
+    np.zeros((2, 3), np.float32).tofile(tmp_path / "0.bin")
+    refused = run_with_sycl(["./design.emu", "0.bin", "1.bin"], tmp_path)
+    assert refused.returncode == 1 and "shapes={'x': [...]}" in refused.stderr
 
 
 @needs_icpx

@@ -11,6 +11,7 @@ import onnx_fpga
 from onnx_fpga.compiler import graph_passes
 from onnx_fpga.frontend import import_model
 from onnx_fpga.ir.ops import MatMul
+from onnx_fpga.tools.verification.reference import Reference
 
 QONNX = "qonnx.custom_op.general"
 E4M3 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.FLOAT8E4M3FN)
@@ -39,6 +40,7 @@ def assert_gives(want, x, *layers, in_kernels=False):
     model = chain(x, *layers)
     graph = transformed(model)
     np.testing.assert_array_equal(graph.evaluate({"x": x})["y"], want)
+    np.testing.assert_array_equal(Reference(model, {"x": x[None]}, 1).answers(["y"])["y"][0], want)
     if in_kernels:
         np.testing.assert_array_equal(
             onnx_fpga.compile(model).run({"x": x}, "simulator")["y"], want

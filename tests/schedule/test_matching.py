@@ -1,0 +1,37 @@
+"""Schedules that were written for other layers of the same model."""
+
+import pytest
+from designs import build
+from models import parse_model
+
+import onnx_fpga
+from onnx_fpga.errors import ScheduleError
+
+MODEL = parse_model(
+    "g (float[1, 4, 6, 6] x) => (y) { [conv] c = Conv(x, w) [pool] y = MaxPool<kernel_shape = [2, 2]>(c) }",
+    w=(6, 4, 3, 3),
+)
+REORDER = {"engine": "Reorder", "lanes": 1, "load": 1}
+# From when both ports kept ONNX's order, so the pool had two layers.
+EARLIER = {
+    "read x": {"engine": "Reader", "lanes": 2},
+    "conv/view": REORDER,
+    "conv": {"engine": "MatVec", "inputs": 2, "outputs": 3},
+    "pool/reduce": {"engine": "Reduce", "lanes": 3},
+    "pool/view": REORDER,
+    "write y": {"engine": "Writer", "lanes": 1},
+}
+
+
+def test_choices_go_to_the_layers_that_remain():
+    with pytest.warns(UserWarning, match="'conv/view', 'pool/view' no longer apply"):
+        layers = build(MODEL, schedule={"layers": EARLIER}).schedule["layers"]
+    assert list(layers) == ["read x", "conv", "pool", "write y"]
+    assert EARLIER["conv"].items() <= layers["conv"].items()
+    assert EARLIER["pool/reduce"].items() <= layers["pool"].items()
+
+
+@pytest.mark.parametrize("name", ["cnov/view", "conv/veiw"])
+def test_a_misspelt_layer_is_still_refused(name):
+    with pytest.raises(ScheduleError, match="has no layer"):
+        onnx_fpga.compile(MODEL, schedule={"layers": {name: REORDER}})
