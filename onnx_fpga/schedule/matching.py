@@ -1,0 +1,90 @@
+"""Carries a schedule over to another lowering of the same model.
+
+An ONNX node keeps its name, but the layers that it needs may change: in another version of the
+compiler, or in a design that is cut short.
+"""
+
+import math
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Collection
+
+from onnx_fpga.errors import ScheduleError
+from onnx_fpga.expansions.engine import Knobs
+from onnx_fpga.hardware.targets import Target
+from onnx_fpga.ir import ops
+from onnx_fpga.ir.graph import Graph, Node, Port
+from onnx_fpga.ir.op import Op
+from onnx_fpga.ir.view import View
+from onnx_fpga.schedule.choices import Choices
+from onnx_fpga.schedule.layers import MAX_PERIOD, Naming
+from onnx_fpga.schedule.naming import make_layer, named_roles
+
+_OPS = (View, *(op for op in vars(ops).values() if isinstance(op, type) and issubclass(op, Op)))
+# What a layer adds to the name of its ONNX node.
+_SUFFIX = re.compile(rf"(/({'|'.join(op.__name__.lower() for op in _OPS)}))?(#\d+)?$")
+
+
+def brought_up_to_date(
+    choices: Choices, graph: Graph, target: Target, onnx_nodes: Collection[str]
+) -> Choices:
+    """A schedule that names layers which the model's nodes no longer have is carried over, with a
+    warning. Any other is left as it is, so that its mistakes are refused."""
+    known = {key for naming in named_roles(graph) for key in naming}
+
+    def was_a_layer(name: str) -> bool:
+        # A node that was fused away is no layer, unless a design has listed it with its engine.
+        if name in onnx_nodes:
+            return "engine" in choices.layers[name]
+        return isinstance(name, str) and _node_of(name) in onnx_nodes
+
+    gone = [name for name in choices.layers if name not in known]
+    if not gone or not all(map(was_a_layer, gone)):
+        return choices
+    kept, dropped = carried_over(choices, graph, target)
+    if dropped:
+        warnings.warn(
+            f"the schedule was made for other layers of this model, and its choices for "
+            f"{', '.join(map(repr, dropped))} no longer apply. The rest are kept; "
+            "design.schedule has the present ones",
+            stacklevel=4,
+        )
+    return kept
+
+
+def carried_over(choices: Choices, graph: Graph, target: Target) -> tuple[Choices, list[str]]:
+    """Gives each layer an entry of its ONNX node that it can take, and lists those left over.
+
+    Where a node's layers have changed, their numbers have shifted, and a name no longer tells
+    which is which. The fastest entry is then taken, so that the design keeps its pace.
+    """
+    roles = named_roles(graph)
+    names = {naming.label: naming.name for naming in roles}
+    entries: dict[str, dict[str, str]] = defaultdict(dict)
+    for key in choices.layers:
+        entries[_node_of(names.get(key, key))][names.get(key, key)] = key
+    present, kept = set(names.values()), {}
+    shifted = {node for node, own in entries.items() if not present.issuperset(own)}
+    for naming, role in roles.items():
+        own = entries[node := _node_of(naming.name)]
+        periods = {
+            name: _least_period(naming, role, target, choices.layers[key])
+            for name, key in own.items()
+            if node in shifted or name == naming.name
+        }
+        if min(periods.values(), default=math.inf) < math.inf:
+            kept[naming.name] = choices.layers[own.pop(min(periods, key=periods.__getitem__))]
+    return Choices(kept, choices.replicas), [k for own in entries.values() for k in own.values()]
+
+
+def _node_of(layer: str) -> str:
+    return _SUFFIX.sub("", layer)
+
+
+def _least_period(naming: Naming, role: Node | Port, target: Target, knobs: Knobs) -> float:
+    try:
+        options = make_layer(naming, role, target, knobs, {}).options(MAX_PERIOD, True)
+    except ScheduleError:
+        return math.inf
+    return min((option.period for option in options), default=math.inf)
