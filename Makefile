@@ -10,13 +10,16 @@ DOCS_INSTALLED := $(VENV)/.onnx_fpga_docs_installed
 # Candidates are run, not just looked up: a pyenv shim can exist and still fail.
 IS_SUITABLE := import ensurepip, sys; sys.exit(not (3, 11) <= sys.version_info[:2] <= (3, 14))
 
-.PHONY: demo test lint docs install python
+.PHONY: demo test test-rtl lint docs install python
 
 demo: $(INSTALLED)
 	"$(BIN)/python" demos/demo_lenet.py
 
 test: $(INSTALLED)
 	"$(BIN)/python" -m pytest --numprocesses=logical $(PYTEST_ARGS)
+
+test-rtl: $(INSTALLED)
+	RTL_GRAPHS=60 "$(BIN)/python" -m pytest --numprocesses=logical tests/rtl $(PYTEST_ARGS)
 
 lint: $(INSTALLED)
 	"$(BIN)/ruff" check .

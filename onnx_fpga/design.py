@@ -172,7 +172,7 @@ class Design:
         Intel's aoc builds in the saved design's folder, and a bitstream takes hours. Yosys counts
         the cells of a Cyclone V in minutes. With `route`, it also finds a clock rate on an ECP5.
         """
-        tool = chosen_tool(tool, self._report.target, route, seed)
+        tool = chosen_tool(tool, self._report.target, report_only, route, seed)
         if tool == "yosys":
             files = self._runners.verilog()
             return run_yosys(files, self._code.program, self._report, route, seed)

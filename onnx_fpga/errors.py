@@ -42,7 +42,7 @@ class FolderError(Error):
 
 
 class SynthesisError(Error):
-    """Intel's offline compiler is missing or failed, or its reports cannot be read."""
+    """A synthesis tool is missing or failed, or its reports cannot be read."""
 
 
 class MismatchError(Error):

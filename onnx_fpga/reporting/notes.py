@@ -11,8 +11,8 @@ _LAYERS_SHOWN = 6
 
 
 def design_notes(graph: Graph, pipeline: Pipeline) -> tuple[str, ...]:
-    """For a quantised model, the layers that stay float. For a float model on a board without
-    hard floating point, the way to quantise it."""
+    """For a quantised model, the layers that stay float. For a float model without hard
+    floating point, the way to quantise it."""
     board = pipeline.target.board
     labels = {i.role: i.label for i in pipeline.instances if i.role}
     floats = [node for node in graph.nodes if _computes_in_float(node)]
@@ -27,9 +27,12 @@ def design_notes(graph: Graph, pipeline: Pipeline) -> tuple[str, ...]:
             layers[reason].append(layer)
         return tuple(f"float {reason}: {_listed(names)}" for reason, names in layers.items())
     if floats and not pipeline.target.has_hard_float:
+        cause = f"{board.name} has no hard floating point"
+        if pipeline.target.name == "verilog":
+            cause = "Verilog's floats are soft cores"
         return (
-            f"{board.name} has no hard floating point, so each float operator takes much logic; "
-            "onnx_fpga.quantise(model, samples) gives an int8 design",
+            f"{cause}, so each float operator takes much logic; onnx_fpga.quantise gives an int8 "
+            "design",
         )
     return ()
 

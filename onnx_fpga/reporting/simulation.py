@@ -28,9 +28,9 @@ class FifoCount:
 
 @dataclass(frozen=True)
 class Simulation:
-    """Where the `basis` is "counted", cycles come from the C simulator. They assume that every loop starts an iteration
-    each cycle (II = 1), and each kernel's estimated `latency_cycles`. Where it is "measured", they come from
-    the ports of the running Verilog, and have no `kernels` or `fifos`."""
+    """Where the `basis` is "counted", cycles come from the C simulator. They assume that every loop
+    starts an iteration each cycle (II = 1), and each kernel's estimated `latency_cycles`. Where it
+    is "measured", they come from the running Verilog's ports, and have no `kernels` or `fifos`."""
 
     cycles_per_frame: int
     latency_cycles: int

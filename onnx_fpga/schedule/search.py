@@ -71,8 +71,8 @@ def schedule_graph(
     _, pipeline = min(attempts, key=lambda attempt: max(attempt[0], 1))
     if cycles and (traffic := pipeline.dram_bytes / bandwidth) > cycles:
         raise ScheduleError(
-            f"cycles={cycles} is out of reach on {target.board.name}: with what spills to DRAM, its "
-            f"bandwidth allows no fewer than {math.ceil(traffic)} cycles a frame"
+            f"cycles={cycles} is out of reach on {target.board.name}: with what spills to DRAM, "
+            f"its bandwidth allows no fewer than {math.ceil(traffic)} cycles a frame"
         )
     return pipeline
 

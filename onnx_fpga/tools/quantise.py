@@ -81,6 +81,8 @@ def quantise(
     shapes: Mapping[str, Sequence[int]] | None = None,
     dsps: int | None = None,
     cycles: int | None = None,
+    *,
+    target: str = "opencl",
 ) -> Quantisation:
     """Quantises a float model to int8, and compiles it. The design still takes and gives floats.
 
@@ -88,7 +90,7 @@ def quantise(
     `labels` are their classes, as positions along the last axis of the first output. The other
     arguments are those of `compile`.
     """
-    runtime, target, proto = _onnxruntime(), find_target("opencl", board), load_model(model)
+    runtime, chosen, proto = _onnxruntime(), find_target(target, board), load_model(model)
     graph = import_model(proto, shapes)
     frames = _frames(graph, samples)
     try:
@@ -98,9 +100,9 @@ def quantise(
     except Exception as error:  # onnxruntime's errors share no narrower base.
         raise ModelError(f"onnxruntime cannot quantise the model: {error}") from error
     accuracy = None if labels is None else (_accuracy(before, labels), _accuracy(after, labels))
-    design, float_report = compile(quantised, board, dsps=dsps, cycles=cycles), None
+    design, float_report = compile(quantised, board, dsps=dsps, cycles=cycles, target=target), None
     with contextlib.suppress(ScheduleError):
-        float_report = compile_graph(graph, target, dsps, cycles).report
+        float_report = compile_graph(graph, chosen, dsps, cycles).report
     errors = {name: _relative_error(after[name], before[name]) for name in before}
     return Quantisation(design, quantised, float_report, errors, accuracy)
 

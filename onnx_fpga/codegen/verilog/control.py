@@ -110,7 +110,8 @@ class Controller(Datapath):
             case control.Since() if node not in self._planned:
                 name, bits = self.names.fresh("waited"), node.steps.bit_length()
                 done = self._planned[node] = f"{name} == {number(node.steps, bits)}"
-                counting = f"if ({self._taking(node.part)} && !({done})) {name} <= {name} + {number(1, bits)};"
+                counts = f"{self._taking(node.part)} && !({done})"
+                counting = f"if ({counts}) {name} <= {name} + {number(1, bits)};"
                 self._top(
                     f"reg {vector(bits)}{name};",
                     f"always @(posedge clk) if (rst) {name} <= {number(0, bits)}; else {counting}",

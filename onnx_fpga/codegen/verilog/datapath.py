@@ -32,10 +32,10 @@ from onnx_fpga.kernel.words import Word
 
 FILES, LIBRARY = "files", "library"
 _RESULTS = {
-    "add": "sum", "sub": "difference", "neg": "negative", "abs": "size", "min": "least", "max": "most",
-    "eq": "is_equal", "lt": "is_less", "le": "is_at_most", "select": "chosen", "shl": "raised",
-    "shr": "lowered", "and": "both", "or": "either", "xor": "differs", "not": "inverse",
-    "products": "product", "register": "staged",
+    "add": "sum", "sub": "difference", "neg": "negative", "abs": "size", "min": "least",
+    "max": "most", "eq": "is_equal", "lt": "is_less", "le": "is_at_most", "select": "chosen",
+    "shl": "raised", "shr": "lowered", "and": "both", "or": "either", "xor": "differs",
+    "not": "inverse", "products": "product", "register": "staged",
 }  # fmt: skip
 
 

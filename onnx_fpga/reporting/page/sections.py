@@ -1,4 +1,4 @@
-"""The sections of the report page. Each says whether its figures are estimated, counted or measured."""
+"""The sections of the report page. Each calls its figures estimated, counted or measured."""
 
 from collections.abc import Mapping, Sequence
 from xml.etree.ElementTree import Element

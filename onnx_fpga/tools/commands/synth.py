@@ -35,7 +35,8 @@ def run(arguments: Namespace) -> None:
 
 def _synthesise(arguments: Namespace) -> Synthesis | YosysSynthesis:
     design, route, seed = options.design(arguments), arguments.route, arguments.seed
-    if (tool := chosen_tool(arguments.tool, design.report().target, route, seed)) == "aoc":
+    tool = chosen_tool(arguments.tool, design.report().target, arguments.report_only, route, seed)
+    if tool == "aoc":
         if not arguments.model.is_dir():
             raise FolderError(
                 f"{arguments.model} is not a saved design, and aoc builds in one: run `onnx-fpga "

@@ -5,13 +5,17 @@ from onnx_fpga.errors import SynthesisError
 TOOLS = "aoc", "yosys"
 
 
-def chosen_tool(tool: str | None, target: str, route: bool, seed: int | None) -> str:
+def chosen_tool(
+    tool: str | None, target: str, report_only: bool, route: bool, seed: int | None
+) -> str:
     """Checks the options of a run. Without a `tool`, it is the target's own."""
     tool = ("yosys" if target == "verilog" else "aoc") if tool is None else tool
     if tool not in TOOLS:
         raise SynthesisError(f"unknown tool {tool!r}: use one of {', '.join(TOOLS)}")
     if route and tool != "yosys":
         raise SynthesisError(f"route is an option of yosys; {tool} routes in every full build")
+    if report_only and tool != "aoc":
+        raise SynthesisError(f"report_only is an option of aoc; {tool} makes no bitstream anyway")
     if seed is not None and (type(seed) is not int or seed < 0):
         raise SynthesisError(f"the seed is {seed!r}: use a whole number, 0 or more")
     return tool

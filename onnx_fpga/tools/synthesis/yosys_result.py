@@ -65,7 +65,7 @@ class YosysSynthesis(Cells):
         figures = "DSPs", "RAM", "ALUTs"
         headings = [title for name in figures for title in (name, "estimated")]
         parts = [
-            f"Counted by Yosys {self.yosys_version} for a Cyclone V. Quartus's figures will differ.",
+            f"Counted by Yosys {self.yosys_version} for a Cyclone V. Quartus's figures differ.",
             format_table(["Kernel", *headings, "Registers"], rows),
         ]
         if self.route:
