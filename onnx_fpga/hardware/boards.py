@@ -5,11 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnx_fpga.errors import ScheduleError
+from onnx_fpga.hardware.pins import Pins, require_quartus_name
 
 
 @dataclass(frozen=True)
 class Board:
-    """An FPGA board. `shell_aluts` and `shell_ram_blocks` are what its support package takes."""
+    """An FPGA board. `shell_aluts` and `shell_ram_blocks` are what its support package takes.
+    `family` and `part` are the FPGA's names in Quartus. With `pins`, a design for Verilog gets a
+    top level with a serial link."""
 
     name: str
     alms: int
@@ -24,6 +27,9 @@ class Board:
     dram_port_bits: int = 512
     hard_float: bool = True
     aoc_name: str | None = None
+    family: str | None = None
+    part: str | None = None
+    pins: Pins | None = None
 
     def __post_init__(self) -> None:
         positive = "alms", "ram_blocks", "dram_gb_per_s", "dram_banks", "ram_block_bits"
@@ -38,6 +44,11 @@ class Board:
             raise ScheduleError(
                 f"board {self.name!r}: dram_port_bits must be a power of two, 256 or more"
             )
+        if (self.family, self.part, self.pins) != (None, None, None):
+            require_quartus_name(f"board {self.name!r}: family", self.family, "Cyclone V")
+            require_quartus_name(f"board {self.name!r}: part", self.part, "5CSEBA6U23I7")
+        if not isinstance(self.pins, Pins | None):
+            raise ScheduleError(f"board {self.name!r}: pins must be an onnx_fpga.Pins")
 
     @property
     def free_aluts(self) -> int:
@@ -55,16 +66,25 @@ class Board:
 
 
 # Unconfirmed: pac_a10's bandwidth; agilex7's DSPs, RAM blocks, clock and shell (taken as pac_s10's
-# clock and shell); that de10_nano has no hard floating point.
+# clock and shell); that de10_nano has no hard floating point; the Agilex 3 boards' bandwidths and
+# clocks.
 BOARDS = {
     board.name: board
     for board in (
         Board("pac_s10", 933_120, 5760, 11_721, 76.8, 4, (211, 316), 200_000, 467,
-              aoc_name="pac_s10_dc"),
-        Board("pac_a10", 427_200, 1518, 2713, 34.0, 2, (224, 289), 134_500, 397),
-        Board("agilex7", 487_200, 4510, 7110, 38.4, 2, (211, 316), 200_000, 467),
+              aoc_name="pac_s10_dc", family="Stratix 10", part="1SX280HN2F43E2VG"),
+        Board("pac_a10", 427_200, 1518, 2713, 34.0, 2, (224, 289), 134_500, 397,
+              family="Arria 10", part="10AX115N2F40E2LG"),
+        Board("agilex7", 487_200, 4510, 7110, 38.4, 2, (211, 316), 200_000, 467,
+              family="Agilex 7", part="AGFB014R24B2E2V"),
         Board("de10_nano", 41_910, 112, 553, 6.4, 1, (100, 134), 4190, 36,
-              ram_block_bits=10240, dram_port_bits=256, hard_float=False),
+              ram_block_bits=10240, dram_port_bits=256, hard_float=False,
+              family="Cyclone V", part="5CSEBA6U23I7",
+              pins=Pins(clock="V11", clock_mhz=50, rx="V12", tx="E8", reset="AH17")),
+        Board("atum_a3_nano", 45_800, 184, 353, 0.4, 1, (100, 200), dram_port_bits=256,
+              family="Agilex 3", part="A3CZ135BB18AE7S"),
+        Board("axc3000", 34_000, 138, 262, 0.2, 1, (100, 200), dram_port_bits=256,
+              family="Agilex 3", part="A3CY100BM16AE7S"),
     )
 }  # fmt: skip
 
