@@ -26,9 +26,12 @@ from onnx_fpga.reporting.report import REMEDY, Report
 from onnx_fpga.reporting.simulation import Simulation
 from onnx_fpga.runtime.runners import Runners, default_runner
 from onnx_fpga.schedule.choices import Choices, ScheduleSource
+from onnx_fpga.tools.export import export_files
 from onnx_fpga.tools.saving.folder import Folder, writing_to
 from onnx_fpga.tools.saving.format import design_folder, read_design, write_design
 from onnx_fpga.tools.synthesis.aoc import Builds
+from onnx_fpga.tools.synthesis.quartus import run_quartus
+from onnx_fpga.tools.synthesis.quartus_result import QuartusSynthesis
 from onnx_fpga.tools.synthesis.reader import read_synthesis
 from onnx_fpga.tools.synthesis.result import Synthesis
 from onnx_fpga.tools.synthesis.tools import chosen_tool
@@ -80,17 +83,18 @@ class Design:
         runner: str | None = None,
         *,
         waveform: str | os.PathLike[str] | None = None,
+        serial: str | os.PathLike[str] | None = None,
     ) -> dict[str, Array]:
         """Runs any number of frames, joined along axis 0, through the generated kernels.
 
         By default the runner is Intel's emulator where it is installed, else the simulator.
-        "board" needs a design that has been saved and synthesised. "rtl" needs one for Verilog,
-        and can write a `waveform`.
+        "rtl" needs a design for Verilog, and can write a `waveform`. "board" needs one that has
+        been synthesised. For Verilog it uses the device `serial`, or else $ONNX_FPGA_SERIAL.
         """
         if waveform is None:
-            return self._runners.run(inputs, runner)
+            return self._runners.run(inputs, runner, serial=serial)
         _require_file(waveform, "the waveform", ".vcd")
-        return self._runners.run(inputs, runner, Path(waveform).absolute())
+        return self._runners.run(inputs, runner, Path(waveform).absolute(), serial)
 
     def __call__(self, *inputs: ArrayLike, runner: str | None = None) -> Array | tuple[Array, ...]:
         """`run` with the inputs in the model's order. Gives one array, or a tuple of several."""
@@ -166,22 +170,28 @@ class Design:
         *,
         tool: str | None = None,
         route: bool = False,
-    ) -> Synthesis | YosysSynthesis:
+    ) -> Synthesis | QuartusSynthesis | YosysSynthesis:
         """Runs a synthesis tool: by default "aoc" for OpenCL, and "yosys" for Verilog.
 
         Intel's aoc builds in the saved design's folder, and a bitstream takes hours. Yosys counts
         the cells of a Cyclone V in minutes. With `route`, it also finds a clock rate on an ECP5.
+        "quartus" builds the Verilog's project, also in the saved design's folder.
         """
         tool = chosen_tool(tool, self._report.target, report_only, route, seed)
         if tool == "yosys":
             files = self._runners.verilog()
             return run_yosys(files, self._code.program, self._report, route, seed)
         if (folder := self._builds.folder) is None:
-            raise FolderError("aoc builds in the design's folder: call design.save(folder) first")
+            raise FolderError(
+                f"{tool} builds in the design's folder: call design.save(folder) first"
+            )
         if read_design(folder).code.source != self.source:
             raise FolderError(f"{folder} now holds another design; save this one again")
         with writing_to(folder):
             design_folder(folder).finish_save()
+        if tool == "quartus":
+            files = export_files(self._runners, self._report, "network", False, seed)
+            return read_synthesis(run_quartus(folder, self._code, self._report.board, files))
         self._runners.forget("board")  # It holds an earlier bitstream.
         return read_synthesis(self._builds.run_aoc(None if report_only else seed))
 
@@ -190,9 +200,14 @@ class Design:
         files = project_files(self._code.files("sycl"), self._code.program)
         Folder(Path(folder), "onnx_fpga SYCL project", 1).write(files)
 
-    def export_verilog(self, folder: str | os.PathLike[str], name: str = "network") -> None:
-        """Writes `rtl/`, whose top module is `name`, and `ports.json`, which describes it."""
-        Folder(Path(folder), "onnx_fpga Verilog export", 1).write(self._runners.verilog(name))
+    def export_verilog(
+        self, folder: str | os.PathLike[str], name: str = "network", *, bench: bool = True
+    ) -> None:
+        """Writes `rtl/`, whose top module is `name`, and beside it a data sheet, components for
+        Platform Designer, a Quartus project and a C driver. `bench` adds a test bench, for which
+        the simulator runs two frames."""
+        files = export_files(self._runners, self._report, name, bench)
+        Folder(Path(folder), "onnx_fpga Verilog export", 1).write(files)
 
 
 def _require_file(path: str | os.PathLike[str], what: str, *suffixes: str) -> None:

@@ -97,6 +97,11 @@ class Report:
         return not self.shortages
 
     @property
+    def patience_cycles(self) -> int:
+        """A design that moves no word at any port for this long has stopped."""
+        return 1000 + 8 * (self.cycles_per_frame + (self.latency_cycles or 0))
+
+    @property
     def dsp_efficiency(self) -> float:
         """Multiply-adds per DSP and cycle."""
         return self.macs_per_frame / (self.dsps * self.cycles_per_frame) if self.dsps else 0

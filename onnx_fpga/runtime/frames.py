@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -53,6 +53,22 @@ def _as_frames(spec: TensorSpec, value: ArrayLike) -> Array:
         frames = ", or several such frames joined along axis 0" if shape else ""
         raise InputError(f"input {spec.name!r} has shape {given}; it must be {shape}{frames}")
     return array.reshape(-1, *shape)
+
+
+def seeded_feeds(
+    specs: Sequence[TensorSpec], frames: int, whole_bytes: Collection[str]
+) -> dict[str, Array]:
+    """Normal floats, and any byte for the inputs in `whole_bytes`. Other integers may be indices,
+    or narrower than their port, so they are 0 or 1."""
+    random, feeds = np.random.default_rng(0), {}
+    for spec in specs:
+        shape = (frames * spec.shape[0], *spec.shape[1:]) if spec.shape else ()
+        if np.dtype(spec.dtype).kind == "f":
+            values: Array = random.standard_normal(shape)
+        else:
+            values = random.integers(256 if spec.name in whole_bytes else 2, size=shape)
+        feeds[spec.name] = np.asarray(values).astype(spec.dtype)
+    return feeds
 
 
 def new_buffer(spec: BufferSpec, frames: int) -> Array:

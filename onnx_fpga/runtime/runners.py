@@ -1,5 +1,6 @@
 """A design's runners, each started when it is first used."""
 
+import os
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from onnx_fpga.runtime.counting import count_cycles
 from onnx_fpga.runtime.emulator import Emulator, find_emulator
 from onnx_fpga.runtime.rtl.runner import Conditions, RtlRunner
 from onnx_fpga.runtime.runner import Runner
+from onnx_fpga.runtime.serial.runner import SerialRunner
 from onnx_fpga.runtime.simulator import Simulator
 
 RUNNERS = ("emulator", "simulator", "rtl", "board")
@@ -36,12 +38,16 @@ class Runners:
         self._started: dict[str, Runner] = {}
 
     def run(
-        self, inputs: Mapping[str, ArrayLike], name: str | None = None, waveform: Path | None = None
+        self,
+        inputs: Mapping[str, ArrayLike],
+        name: str | None = None,
+        waveform: Path | None = None,
+        serial: str | os.PathLike[str] | None = None,
     ) -> dict[str, Array]:
         name = default_runner() if name is None else name
         if name not in RUNNERS:
             raise RunnerError(f"unknown runner {name!r}: use one of {', '.join(RUNNERS)}")
-        return self._runner(name, waveform).run(inputs)
+        return self._runner(name, waveform, serial).run(inputs)
 
     def simulate(self, name: str | None = None) -> Simulation:
         if name in (None, "simulator"):
@@ -51,17 +57,24 @@ class Runners:
         self.measured = self.measured or self.rtl().measure()
         return self.measured
 
-    def _runner(self, name: str, waveform: Path | None) -> Runner:
+    def _runner(
+        self, name: str, waveform: Path | None, serial: str | os.PathLike[str] | None
+    ) -> Runner:
+        is_serial = name == "board" and self._report.target == "verilog"
+        if serial is not None and not is_serial:
+            raise RunnerError('a serial device is for runner="board", with a design for Verilog')
         if waveform is not None:
             if name != "rtl":
                 raise RunnerError('only runner="rtl" has a waveform')
             return self.rtl(waveform=waveform)
+        if is_serial:
+            return SerialRunner(self.code, self._report, serial)
         if name not in self._started:
             self._started[name] = self._start(name)
         return self._started[name]
 
     def verilog(self, name: str = "network") -> dict[str, bytes]:
-        """The files of the export."""
+        """The block's own files in an export."""
         if self._report.target != "verilog":
             raise UnsupportedError(
                 f"this design was scheduled for {self._report.target}, whose costs and latencies "

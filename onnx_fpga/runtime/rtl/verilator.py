@@ -95,8 +95,9 @@ def _run(command: Sequence[str | Path], folder: Path) -> None:
 
 
 def build_bench(files: Mapping[str, bytes], top: str, traces: bool) -> Path:
-    """A folder with `PROGRAM`, and the memory images that it reads from there."""
-    verilator, files = find_verilator(), {**files, "bench.cpp": (_HERE / "bench.cpp").read_bytes()}
+    """A folder with `PROGRAM`, and the memory images that it reads from there. `files` may
+    bring a `bench.cpp` of their own."""
+    verilator, files = find_verilator(), {"bench.cpp": (_HERE / "bench.cpp").read_bytes(), **files}
     include = verilator.include
     compiler = [
         *cxx_command(),

@@ -8,9 +8,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from onnx_fpga.errors import Error, missing_extra
+from onnx_fpga.hardware.targets import TARGETS
 from onnx_fpga.tools.commands import options
 from onnx_fpga.tools.sweeps.explore import explore
 from onnx_fpga.tools.synthesis.aoc import require_aoc
+from onnx_fpga.tools.synthesis.quartus import require_quartus
+from onnx_fpga.tools.synthesis.tools import TOOLS, chosen_tool
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -22,24 +25,39 @@ def add_arguments(parser: ArgumentParser) -> None:
     for name, meaning in (
         ("--dsps", "DSP budgets (default: a ladder up to the whole board)"),
         ("--cycles", "budgets of cycles a frame"),
-        ("--seeds", "build each design that fits with aoc, once for each seed"),
+        ("--seeds", "build each design that fits, once for each seed"),
     ):
         parser.add_argument(
             name, nargs="+", action="extend", type=int, default=[], metavar="N", help=meaning
         )
+    parser.add_argument("--target", choices=list(TARGETS), default="opencl", help="default: opencl")
+    parser.add_argument(
+        "--tool", choices=TOOLS, help="build each design that fits (with --seeds: as for synth)"
+    )
     options.add_bindings(parser)
     parser.add_argument("--dask", metavar="ADDRESS", help="run on this Dask scheduler's cluster")
 
 
 def run(arguments: Namespace) -> int:
-    if arguments.seeds and not arguments.dask:
-        require_aoc()
+    target, tool = arguments.target, arguments.tool
+    if (tool or arguments.seeds) and not arguments.dask:
+        tool = chosen_tool(tool, target, False, False, None)
+        if require := {"aoc": require_aoc, "quartus": require_quartus}.get(tool):
+            require()
     folder, boards = arguments.output, arguments.board or ["pac_s10"]
     budgets = arguments.dsps, arguments.cycles, arguments.seeds
     shapes, constants = options.shapes(arguments), options.constants(arguments)
     with _executor(arguments.dask) as executor:
         sweep = explore(
-            arguments.model, folder, boards, *budgets, shapes, executor, constants=constants
+            arguments.model,
+            folder,
+            boards,
+            *budgets,
+            shapes,
+            executor,
+            constants=constants,
+            target=target,
+            tool=tool,
         )
     (folder / "sweep.csv").write_text(sweep.to_csv(), "utf-8")
     try:

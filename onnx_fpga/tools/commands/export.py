@@ -16,6 +16,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--name", default="network", help="Verilog's top module (default: network)")
     parser.add_argument(
+        "--no-bench", action="store_true", help="leave out the test bench, and its simulator run"
+    )
+    parser.add_argument(
         "-o", "--output", type=Path, metavar="DIR", help="default: in the design's folder"
     )
 
@@ -29,8 +32,8 @@ def run(arguments: Namespace) -> None:
         raise FolderError(f"{arguments.model} is not a saved design, so give a folder with -o")
     output = arguments.output or arguments.model / language
     if language == "verilog":
-        design.export_verilog(output, arguments.name)
-        print(f"Exported to {output}. The block is in rtl/, and ports.json describes its ports.")
+        design.export_verilog(output, arguments.name, bench=not arguments.no_bench)
+        print(f"Exported to {output}. The block is in rtl/, and datasheet.md describes it.")
     else:
         design.export_sycl(output)
         print(f"Exported to {output}. `make` there builds it for Intel's emulator.")

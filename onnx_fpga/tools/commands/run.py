@@ -23,20 +23,28 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--bitstream", type=Path, metavar="AOCX", help="run a saved design on a board, with this"
     )
     parser.add_argument(
+        "--serial", metavar="DEVICE", help="run a design for Verilog on the board at this device"
+    )
+    parser.add_argument(
         "--waveform", type=Path, metavar="VCD", help="run the Verilog, and record its signals"
     )
 
 
 def run(arguments: Namespace) -> None:
-    implied = "board" if arguments.bitstream else "rtl" if arguments.waveform else None
+    is_on_board = arguments.bitstream or arguments.serial
+    implied = "board" if is_on_board else "rtl" if arguments.waveform else None
     runner = arguments.runner or implied
     if arguments.bitstream and not (runner == "board" and arguments.model.is_dir()):
         raise RunnerError("--bitstream is for a saved design on the board runner")
     design = options.design(arguments, arguments.bitstream)
+    if arguments.bitstream and design.report().target == "verilog":
+        raise RunnerError(
+            "--bitstream is for OpenCL; load a .sof with quartus_pgm, and use --serial"
+        )
     if arguments.output:
         check_output(arguments.output, [spec.name for spec in design.outputs])
     feeds = read_inputs(arguments.inputs, [spec.name for spec in design.inputs])
-    results = design.run(feeds, runner, waveform=arguments.waveform)
+    results = design.run(feeds, runner, waveform=arguments.waveform, serial=arguments.serial)
     if arguments.output:
         write_outputs(arguments.output, results)
     for name, values in results.items():

@@ -1,4 +1,4 @@
-"""Synthesise a design with aoc or Yosys, and compare it with the estimate."""
+"""Synthesise a design with aoc, Quartus or Yosys, and print what it takes."""
 
 import json
 import sys
@@ -7,6 +7,8 @@ from argparse import ArgumentParser, Namespace
 from onnx_fpga.errors import FolderError
 from onnx_fpga.tools.commands import options
 from onnx_fpga.tools.synthesis.aoc import require_aoc
+from onnx_fpga.tools.synthesis.quartus import LOG
+from onnx_fpga.tools.synthesis.quartus_result import QuartusSynthesis
 from onnx_fpga.tools.synthesis.reader import read_synthesis
 from onnx_fpga.tools.synthesis.result import Synthesis
 from onnx_fpga.tools.synthesis.tools import TOOLS, chosen_tool
@@ -23,25 +25,30 @@ def add_arguments(parser: ArgumentParser) -> None:
     goal.add_argument("--report-only", action="store_true", help="stop at aoc's estimates")
     goal.add_argument("--seed", type=int, default=1, help="the fitter's seed (default: 1)")
     goal.add_argument(
-        "--read", action="store_true", help="only read a build, which may be any output of aoc"
+        "--read",
+        action="store_true",
+        help="only read a build, which may be any output of aoc or Quartus",
     )
     parser.add_argument("--json", action="store_true", help="print JSON, not a table")
 
 
-def run(arguments: Namespace) -> None:
+def run(arguments: Namespace) -> int:
     result = read_synthesis(arguments.model) if arguments.read else _synthesise(arguments)
     print(json.dumps(result.to_dict(), indent=2) if arguments.json else result)
+    return int(isinstance(result, QuartusSynthesis) and result.timing_met is False)
 
 
-def _synthesise(arguments: Namespace) -> Synthesis | YosysSynthesis:
+def _synthesise(arguments: Namespace) -> Synthesis | QuartusSynthesis | YosysSynthesis:
     design, route, seed = options.design(arguments), arguments.route, arguments.seed
     tool = chosen_tool(arguments.tool, design.report().target, arguments.report_only, route, seed)
+    if tool != "yosys" and not arguments.model.is_dir():
+        raise FolderError(
+            f"{arguments.model} is not a saved design, and {tool} builds in one: run `onnx-fpga "
+            "compile` first"
+        )
+    if tool == "quartus":
+        print(f"Quartus's log goes to {arguments.model}/builds/*/{LOG}", file=sys.stderr)
     if tool == "aoc":
-        if not arguments.model.is_dir():
-            raise FolderError(
-                f"{arguments.model} is not a saved design, and aoc builds in one: run `onnx-fpga "
-                "compile` first"
-            )
         require_aoc()
         print(f"Running aoc. Its log is in {arguments.model}/builds/*/aoc.log", file=sys.stderr)
     return design.synthesise(arguments.report_only, seed, tool=tool, route=route)

@@ -126,8 +126,7 @@ class Folder:
     def _keep_edits(self, earlier: Mapping[str, str], new: Mapping[str, str]) -> list[Path]:
         """Copies each edited file that the save will replace. Gives our files that it outdates."""
         unused = []
-        folders = {(self.path / name).parent for name in new}
-        for path in sorted(path for folder in folders for path in folder.glob("*")):
+        for path in sorted([*self.path.glob("*"), *self.path.glob("*/*")]):
             name = path.relative_to(self.path).as_posix()
             if name not in earlier and name not in new:
                 continue

@@ -18,11 +18,13 @@ from onnx_fpga.errors import FolderError, ScheduleError
 from onnx_fpga.frontend.inputs import with_constants
 from onnx_fpga.frontend.loading import ModelSource, load_model
 from onnx_fpga.hardware.boards import Board, find_board
+from onnx_fpga.hardware.targets import find_target
 from onnx_fpga.progress import progress
 from onnx_fpga.tools.saving.folder import checksum, writing_to
 from onnx_fpga.tools.saving.records import json_bytes, restore
 from onnx_fpga.tools.sweeps.point import Point, Result, evaluate, evaluate_apart, failure
 from onnx_fpga.tools.sweeps.sweep import Sweep
+from onnx_fpga.tools.synthesis.tools import chosen_tool
 
 _POINTS = "sweep-points"
 
@@ -38,24 +40,33 @@ def explore(
     executor: Executor | None = None,
     *,
     constants: Mapping[str, ArrayLike] | None = None,
+    target: str = "opencl",
+    tool: str | None = None,
 ) -> Sweep:
     """Compiles the model for each board at each budget in `dsps` and in `cycles`.
 
-    With no budgets, each board gets a ladder up to all of its DSPs. With `seeds`, aoc builds every
-    design that fits once for each. Results are kept in `folder`, so the same call resumes a
-    stopped sweep and retries failed points. By default each point runs in a local process.
+    With no budgets, each board gets a ladder up to all of its DSPs. With a `tool` or `seeds`, every
+    design that fits is synthesised, once for each seed. Results are kept in `folder`, so the same
+    call resumes a stopped sweep and retries failed points. By default each point runs in a local
+    process.
     """
+    find_target(target, "pac_s10")  # Refuses an unknown one before any point runs.
     content = with_constants(load_model(model), constants).SerializeToString()
     recipe = f"{metadata.version('onnx_fpga')} {checksum(content)}".encode()
     try:
-        points = list(dict.fromkeys(map(json_bytes, _points(boards, dsps, cycles, seeds, shapes))))
+        wanted = list(_points(boards, dsps, cycles, seeds, shapes))
     except (TypeError, AttributeError):
         raise ScheduleError(
             "a sweep's dsps, cycles and seeds are lists of whole numbers, and its shapes map input "
             "names to such lists"
         ) from None
-    if not points:
+    if not wanted:
         raise ScheduleError("a sweep needs at least one board")
+    if tool is not None or len(seeds):
+        tool = chosen_tool(tool, target, False, False, None)
+        if tool != "aoc" and target != "verilog":
+            raise ScheduleError(f'{tool} synthesises Verilog, so it needs the target "verilog"')
+    points = dict.fromkeys(json_bytes(replace(p, target=target, tool=tool)) for p in wanted)
     root = _claim(Path(folder))
     places = {root / checksum(recipe + point)[:16]: point for point in points}
     results = {place: _recall(place) for place in places}
@@ -66,8 +77,8 @@ def explore(
     ]
     with ExitStack() as stack:
         work = evaluate if executor else evaluate_apart
-        # One aoc build takes tens of GB, and uses several cores by itself.
-        pool = executor or stack.enter_context(ThreadPoolExecutor(1 if seeds else os.cpu_count()))
+        # One build can take tens of GB, and uses several cores by itself.
+        pool = executor or stack.enter_context(ThreadPoolExecutor(1 if tool else os.cpu_count()))
         finished = stack.enter_context(closing(_evaluate_all(pool, work, content, todo)))
         for place, result in progress(finished, f"Sweeping {len(todo)} points", "points"):
             results[place] = result

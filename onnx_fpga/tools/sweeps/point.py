@@ -10,14 +10,15 @@ import warnings
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
-from onnx_fpga.design import compile
+from onnx_fpga.design import Design, compile
+from onnx_fpga.errors import SynthesisError
 from onnx_fpga.hardware.boards import Board
 from onnx_fpga.tools.saving.records import json_bytes, restore
 
 
 @dataclass(frozen=True)
 class Point:
-    """What to compile. With a seed, aoc then builds it in `folder`."""
+    """What to compile. A `tool` then builds it in `folder`."""
 
     board: Board
     dsps: int | None
@@ -25,12 +26,15 @@ class Point:
     seed: int | None
     shapes: dict[str, list[int]] | None
     folder: str
+    target: str = "opencl"
+    tool: str | None = None
 
 
 @dataclass(frozen=True)
 class Result:
-    """The figures are estimates, at the middle of the board's clock range. With a seed, the DSPs,
-    RAM blocks and clock are the fit's. RAM blocks leave out the board's shell."""
+    """The figures are estimates, at the middle of the board's clock range. With a `tool`, the
+    DSPs, RAM blocks and any clock that it finds are its own. RAM blocks leave out the board's
+    shell."""
 
     board: str
     dsp_budget: int | None
@@ -44,6 +48,8 @@ class Result:
     fits: bool = False
     build: str | None = None
     error: str | None = None
+    tool: str | None = None
+    timing_met: bool | None = None
 
 
 def failure(point: Point, error: BaseException) -> Result:
@@ -53,20 +59,41 @@ def failure(point: Point, error: BaseException) -> Result:
 
 def evaluate(model: bytes, point: Point) -> Result:
     with warnings.catch_warnings(action="ignore"):  # The result says whether it fits.
-        design = compile(model, point.board, point.shapes, point.dsps, point.cycles)
+        design = compile(
+            model, point.board, point.shapes, point.dsps, point.cycles, target=point.target
+        )
     report, board = design.report(), point.board
-    clock = sum(board.clock_mhz) / 2
     result = Result(
         board.name, point.dsps, point.cycles, point.seed, report.cycles_per_frame,
-        dsps=report.dsps, ram_blocks=report.ram_blocks, fits=report.fits,
+        sum(board.clock_mhz) / 2, dsps=report.dsps, ram_blocks=report.ram_blocks, fits=report.fits,
     )  # fmt: skip
-    if point.seed is not None and report.fits:
-        design.save(point.folder)
-        fit = design.synthesise(seed=point.seed)
-        clock, ram_blocks = fit.clock_mhz or clock, round(fit.ram_blocks) - board.shell_ram_blocks
-        result = replace(result, dsps=round(fit.dsps), ram_blocks=ram_blocks, build=fit.folder)
-    rate = round(clock * 1e6 / report.cycles_per_frame)
-    return replace(result, clock_mhz=clock, frames_per_second=rate)
+    if point.tool and report.fits:
+        result = _synthesised(design, point, replace(result, tool=point.tool))
+    assert result.clock_mhz is not None
+    return replace(
+        result, frames_per_second=round(result.clock_mhz * 1e6 / report.cycles_per_frame)
+    )
+
+
+def _synthesised(design: Design, point: Point, result: Result) -> Result:
+    design.save(point.folder)
+    # Yosys's seed matters only to a route.
+    route = point.tool == "yosys" and point.seed is not None
+    fit = design.synthesise(
+        seed=1 if point.seed is None else point.seed, tool=point.tool, route=route
+    )
+    figures = fit.to_dict()
+    if figures["dsps"] is None or figures["ram_blocks"] is None:
+        raise SynthesisError(f"the reports in {point.folder} give no DSPs or RAM blocks")
+    shell = point.board.shell_ram_blocks if point.tool == "aoc" else 0
+    return replace(
+        result,
+        dsps=round(figures["dsps"]),
+        ram_blocks=round(figures["ram_blocks"]) - shell,
+        clock_mhz=figures.get("clock_mhz") or figures.get("ecp5_mhz") or result.clock_mhz,
+        build=figures.get("folder"),
+        timing_met=figures.get("timing_met"),
+    )
 
 
 def evaluate_apart(model: bytes, point: Point) -> Result:

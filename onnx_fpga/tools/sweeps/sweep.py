@@ -20,9 +20,11 @@ class Sweep:
 
     @property
     def front(self) -> tuple[Result, ...]:
-        """The Pareto front of each board: the designs that fit, and that no other beats in frames
-        per second, DSPs and RAM blocks at once."""
-        fitting = [result for result in self.results if result.fits]
+        """The Pareto front of each board: the designs that fit and miss no timing, and that no
+        other beats in frames per second, DSPs and RAM blocks at once."""
+        fitting = [
+            result for result in self.results if result.fits and result.timing_met is not False
+        ]
         return tuple(r for r in fitting if not any(_beats(other, r) for other in fitting))
 
     def to_csv(self) -> str:
@@ -64,8 +66,8 @@ class Sweep:
             [
                 _title(r),
                 *(r.cycles_per_frame, r.clock_mhz, r.frames_per_second, r.dsps, r.ram_blocks),
-                "fit" if r.build else "estimate",
-                "front" if r in front else "" if r.fits else "does not fit",
+                "fit" if r.build else r.tool or "estimate",
+                "front" if r in front else _flaw(r),
             ]
             for r in self.results
             if r.error is None
@@ -82,6 +84,12 @@ def _inert(cell: object) -> object:
     """A spreadsheet would run text that starts like a formula, unless a quote comes first."""
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if is_formula else cell
+
+
+def _flaw(result: Result) -> str:
+    if result.timing_met is False:
+        return "misses timing"
+    return "" if result.fits else "does not fit"
 
 
 def _title(result: Result) -> str:

@@ -1,1 +1,1 @@
-"""Drives Intel's offline compiler, and reads its reports."""
+"""Drives the synthesis tools, and reads their reports."""

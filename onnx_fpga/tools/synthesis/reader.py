@@ -1,4 +1,4 @@
-"""Reads the reports of Intel's offline compiler.
+"""Finds a build, and reads the reports of Intel's offline compiler.
 
 It leaves `quartus.json` alone, which real builds write as invalid JSON or as a placeholder.
 """
@@ -13,21 +13,42 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from onnx_fpga.codegen.opencl.language import SOURCE
+from onnx_fpga.codegen.verilog.project import PORTS
 from onnx_fpga.errors import SynthesisError
 from onnx_fpga.reporting.report import Report
 from onnx_fpga.tools.saving.folder import MANIFEST
 from onnx_fpga.tools.saving.format import read_design
 from onnx_fpga.tools.saving.records import restore
 from onnx_fpga.tools.synthesis.aoc import REPORT, Builds
+from onnx_fpga.tools.synthesis.quartus import finished_builds
+from onnx_fpga.tools.synthesis.quartus_reader import quartus_builds, read_quartus
+from onnx_fpga.tools.synthesis.quartus_result import QuartusSynthesis
 from onnx_fpga.tools.synthesis.result import Loop, OurEstimate, Synthesis, Usage
 
 T = TypeVar("T")
 _FIT, _JSON = "acl_quartus_report.txt", "reports/lib/json"
 
 
-def read_synthesis(folder: str | os.PathLike[str]) -> Synthesis:
-    """Reads aoc's output folder, the folder that holds it, or a saved design's latest build."""
-    output = _find_output(Path(folder))
+def read_synthesis(folder: str | os.PathLike[str]) -> Synthesis | QuartusSynthesis:
+    """Reads the output folder of aoc or Quartus, the folder that holds it, or a saved design's
+    latest build. Where a folder has several builds by Quartus, name a report of one."""
+    path = _latest_build(Path(folder))
+    # aoc runs Quartus, and leaves its reports too.
+    if output := _find_output(path):
+        return _read_aoc(output)
+    builds = quartus_builds(path)
+    if len(builds) > 1:
+        names = ", ".join(f"{build}.*" for build in builds)
+        raise SynthesisError(f"name a report of one of the builds: {names}")
+    if not builds:
+        raise SynthesisError(
+            f"{path} holds no build by aoc (no {_FIT} or {_JSON}) or Quartus (no .fit or .sta "
+            "report), or only builds of other source; check the path, or run `onnx-fpga synth`"
+        )
+    return read_quartus(builds[0])
+
+
+def _read_aoc(output: Path) -> Synthesis:
     estimate = _parse(output / _JSON / "summary.json", _aoc_estimate)
     usage, clock = _parse(output / _FIT, _fit) or (estimate, None)
     if usage is None:
@@ -46,20 +67,24 @@ def read_synthesis(folder: str | os.PathLike[str]) -> Synthesis:
     )
 
 
-def _find_output(folder: Path) -> Path:
-    if (folder / MANIFEST).exists():
-        design = read_design(folder)
-        folder = next(iter(Builds(design.code, design.report.board, folder).finished()), folder)
+def _latest_build(folder: Path) -> Path:
+    """That of a saved design. An export has a manifest too, and its project is built in place."""
+    if not (folder / MANIFEST).exists() or (folder / PORTS).exists():
+        return folder
+    design = read_design(folder)
+    code, board = design.code, design.report.board
+    builds = finished_builds(folder, code, board) + Builds(code, board, folder).finished()
+    return next(iter(builds), folder)
+
+
+def _find_output(folder: Path) -> Path | None:
     for places in ([folder], sorted(folder.glob("*/"))):
         found = [path for path in places if (path / _FIT).exists() or (path / _JSON).exists()]
         if len(found) > 1:
             raise SynthesisError(f"name one of the builds: {', '.join(map(str, found))}")
         if found:
             return found[0]
-    raise SynthesisError(
-        f"{folder} holds no build by aoc (no {_FIT} or {_JSON}), or only builds of other source; "
-        "check the path, or run `onnx-fpga synth`"
-    )
+    return None
 
 
 def _parse(path: Path, parser: Callable[[str], T]) -> T | None:

@@ -2,7 +2,7 @@
 
 from onnx_fpga.errors import SynthesisError
 
-TOOLS = "aoc", "yosys"
+TOOLS = "aoc", "quartus", "yosys"
 
 
 def chosen_tool(
@@ -15,7 +15,7 @@ def chosen_tool(
     if route and tool != "yosys":
         raise SynthesisError(f"route is an option of yosys; {tool} routes in every full build")
     if report_only and tool != "aoc":
-        raise SynthesisError(f"report_only is an option of aoc; {tool} makes no bitstream anyway")
+        raise SynthesisError(f"report_only is an option of aoc, and not of {tool}")
     if seed is not None and (type(seed) is not int or seed < 0):
         raise SynthesisError(f"the seed is {seed!r}: use a whole number, 0 or more")
     return tool

@@ -19,7 +19,7 @@ from onnx_fpga.frontend.inputs import declared_type, with_constants
 from onnx_fpga.frontend.loading import load_model
 from onnx_fpga.frontend.structure import label, needed_in_order, reads
 from onnx_fpga.ir.types import Array
-from onnx_fpga.runtime.frames import check_feeds, join
+from onnx_fpga.runtime.frames import check_feeds, join, seeded_feeds
 from onnx_fpga.runtime.runners import Runners, default_runner
 from onnx_fpga.tools.verification.bisection import first_difference
 from onnx_fpga.tools.verification.comparison import Comparison, Verification, compare
@@ -140,19 +140,9 @@ def _require_same_ports(design: Program, graph: onnx.GraphProto) -> None:
 
 
 def _seeded(specs: Sequence[TensorSpec], graph: onnx.GraphProto, frames: int) -> dict[str, Array]:
-    """Normal floats, and bytes over their whole range. Other integers may be indices, or narrower
-    than their port, so they are 0 or 1."""
-    random, feeds = np.random.default_rng(0), {}
     infos = {info.name: info for info in graph.input}
-    for spec in specs:
-        shape = (frames * spec.shape[0], *spec.shape[1:]) if spec.shape else ()
-        if np.dtype(spec.dtype).kind == "f":
-            values: Array = random.standard_normal(shape)
-        else:
-            is_byte = declared_type(infos[spec.name]).name in ("int8", "uint8")
-            values = random.integers(256 if is_byte else 2, size=shape)
-        feeds[spec.name] = np.asarray(values).astype(spec.dtype)
-    return feeds
+    whole_bytes = [s.name for s in specs if declared_type(infos[s.name]).name in ("int8", "uint8")]
+    return seeded_feeds(specs, frames, whole_bytes)
 
 
 def _explained(

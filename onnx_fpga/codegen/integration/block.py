@@ -1,0 +1,103 @@
+"""An exported block, as seen from outside."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onnx_fpga.codegen.verilog.dram import ADDRESS_BITS, BURST_BITS
+from onnx_fpga.codegen.verilog.project import PORTS, RTL
+
+
+@dataclass(frozen=True)
+class Signal:
+    """`role` is its name in the protocol of its interface."""
+
+    name: str
+    role: str
+    bits: int
+    is_input: bool
+
+
+@dataclass(frozen=True)
+class Stream:
+    """An entry of `ports.json`. `name` is the tensor's, so it may hold any text."""
+
+    name: str
+    port: str
+    dtype: str
+    shape: list[int]
+    axes: list[int]
+    lanes: int
+    is_input: bool
+
+    @property
+    def word_bytes(self) -> int:
+        return self.lanes * np.dtype(self.dtype).itemsize
+
+    @property
+    def words(self) -> int:
+        return math.prod(self.shape) // self.lanes
+
+    @property
+    def frame_bytes(self) -> int:
+        return self.words * self.word_bytes
+
+    @property
+    def signals(self) -> list[Signal]:
+        widths = {"tdata": 8 * self.word_bytes, "tvalid": 1, "tready": 1}
+        widths |= {} if self.is_input else {"tlast": 1}
+        return [
+            Signal(f"{self.port}_{role}", role, bits, self.is_input != (role == "tready"))
+            for role, bits in widths.items()
+        ]
+
+
+@dataclass(frozen=True)
+class Block:
+    """`files` are the paths of the IP within the export. `memory` is as in `ports.json`."""
+
+    name: str
+    inputs: list[Stream]
+    outputs: list[Stream]
+    memory: dict[str, Any] | None
+    files: list[str]
+
+    @classmethod
+    def of(cls, files: Mapping[str, bytes]) -> Block:
+        ports = json.loads(files[PORTS])
+        return cls(
+            ports["top"],
+            [Stream(**port, is_input=True) for port in ports["inputs"]],
+            [Stream(**port, is_input=False) for port in ports["outputs"]],
+            ports.get("memory"),
+            sorted(name for name in files if name.startswith(f"{RTL}/")),
+        )
+
+    @property
+    def streams(self) -> list[Stream]:
+        return self.inputs + self.outputs
+
+    @property
+    def memory_signals(self) -> list[Signal]:
+        if not self.memory:
+            return []
+        bits = self.memory["data_bits"]
+        driven = {"address": ADDRESS_BITS, "burstcount": BURST_BITS, "read": 1, "write": 1}
+        driven |= {"writedata": bits}
+        taken = {"waitrequest": 1, "readdatavalid": 1, "readdata": bits}
+        return [
+            Signal(f"mem_{role}", role, n, role in taken) for role, n in (driven | taken).items()
+        ]
+
+    @property
+    def signals(self) -> list[Signal]:
+        """All but the clock and the reset."""
+        return [
+            signal for stream in self.streams for signal in stream.signals
+        ] + self.memory_signals

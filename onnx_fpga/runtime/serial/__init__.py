@@ -1,0 +1,1 @@
+"""Runs a design for Verilog on a board, over a serial line."""
