@@ -113,7 +113,7 @@ class VerilogTarget(Target):
         return cycles + _RAM_LOOP
 
     def channel_cost(self, word: WordType, depth: int) -> Resources:
-        return self._memory(word.bits, depth) + Resources(aluts=8 + 7 * depth.bit_length())
+        return self._memory(word.bits, depth) + Resources(aluts=6 + 6 * depth.bit_length())
 
     def overhead(self, kernel: Kernel) -> Resources:
         links = len(kernel.find(control.Part)) - 1
@@ -226,6 +226,7 @@ def _logic(node: Node) -> float:
 
 
 def _operator_logic(op: Op) -> float:
+    """Selects and bitwise operators often share a lookup table with a neighbour."""
     bits, result = max(arg.type.bits for arg in op.args), op.type.bits
     constants = sum(isinstance(arg, Constant) for arg in op.args)
     match op.operator:
@@ -242,5 +243,5 @@ def _operator_logic(op: Op) -> float:
         case "shl" | "shr":
             return min(result, bits + 8) * op.args[1].type.bits * 0.55
         case "select":
-            return result * (0.85, 0.5, 0.05)[constants]
-    return result * 0.5
+            return result * (0.75, 0.2, 0.05)[constants]
+    return result * 0.25
