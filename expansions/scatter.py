@@ -42,8 +42,8 @@ class Scatter(TableEngine):
     @classmethod
     def candidates(cls, target: Target, node: Node) -> Iterator[NodeEngine]:
         if isinstance(op := node.op, ops.Scatter):
-            for (lanes,) in tiles(op.table[2:]):
-                yield (engine := cls(target, node, op, lanes))
+            for (count,) in tiles(op.table[2:]):
+                yield (engine := cls(target, node, op, count))
                 while engine.banks < (useful := min(engine._banks_for_full_rate, op.count)):
                     yield (engine := replace(engine, banks=min(2 * engine.banks, useful)))
 

@@ -103,11 +103,19 @@ def compile_graph(
     choices: Choices | None = None,
     passes: PassHook | None = None,
 ) -> Compiled:
-    onnx_nodes = {node.origin.layer for node in graph.nodes}
-    graph, changes = transform(graph, target, passes)
+    imported, choices = graph, choices or Choices()
+    graph, changes = transform(imported, target, passes)
     target.require_supported(graph)
-    choices = brought_up_to_date(choices or Choices(), graph, target, onnx_nodes)
-    pipeline = schedule_graph(graph, target, dsps, cycles, choices, finish_pipeline)
+    scheduled = partial(schedule_graph, graph, target, dsps, cycles, finish=finish_pipeline)
+    try:
+        pipeline = scheduled(choices)
+    except ScheduleError:
+        updated = brought_up_to_date(
+            choices, target, imported, lambda start: transform(start, target, passes)[0]
+        )
+        if updated is None:
+            raise
+        pipeline = scheduled(updated)
     report = estimate(pipeline, design_notes(graph, pipeline), changes)
     return Compiled(report, describe(pipeline), PipelineCode(pipeline, graph))
 

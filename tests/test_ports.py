@@ -65,7 +65,9 @@ def test_ports_json_gives_the_axes(tmp_path):
     design = onnx_fpga.compile(image("y = MaxPool<kernel_shape = [2, 2]>(x)"), target="verilog")
     design.export_verilog(tmp_path)
     ports = json.loads((tmp_path / "ports.json").read_text())
-    described = [(port["shape"], tuple(port["axes"])) for port in ports["inputs"] + ports["outputs"]]
+    described = [
+        (port["shape"], tuple(port["axes"])) for port in ports["inputs"] + ports["outputs"]
+    ]
     assert described == [([1, 3, 6, 5], CHANNELS_LAST), ([1, 3, 5, 4], CHANNELS_LAST)]
 
 

@@ -131,13 +131,14 @@ class Port:
 class Graph:
     """`single_frame` is the error for a call with several frames, where the model has an unbound
     batch whose samples are not known to be independent. `constants` are the inputs that were fixed
-    at compile time."""
+    at compile time. With `fixed_ports`, no pass changes the order of a port's axes."""
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     nodes: tuple[Node, ...]
     single_frame: str | None = None
     constants: Mapping[str, Array] = field(default_factory=dict)
+    fixed_ports: bool = False
 
     @cached_property
     def producers(self) -> Mapping[Tensor, Node]:
@@ -182,7 +183,7 @@ class Graph:
 
     def evaluate(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """One frame in numpy. It defines what passes must keep; no runner uses it."""
-        values = {
+        values: dict[Tensor, Array] = {
             port.tensor: np.reshape(feeds[port.name], port.shape).transpose(port.axes)
             for port in self.inputs
         }

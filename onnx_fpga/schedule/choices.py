@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import json
 import os
+import reprlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,8 +41,8 @@ class Choices:
             if not isinstance(knobs, Mapping):
                 raise ScheduleError(f"layer {name!r} of the schedule must map keys to values")
             for key, value in knobs.items():
-                _require_plain(value, f"{key!r} of layer {name!r}")
-        _require_plain(replicas, '"replicas"')
+                _require_plain(value, f"layer {name!r} cannot have {key}")
+        _require_plain(replicas, "the schedule cannot have replicas")
         if replicas is not None and replicas not in range(1, MAX_REPLICAS + 1):
             raise ScheduleError(
                 f'the schedule\'s "replicas" is {replicas!r}: use a whole number from 1 to '
@@ -70,14 +71,12 @@ def require_known(names: Collection[str], known: Collection[str], problem: str) 
             raise ScheduleError(f"{problem} {name!r}; {hint} {listed}")
 
 
-def _require_plain(value: object, what: str) -> None:
+def _require_plain(value: object, problem: str) -> None:
     """Anything else may be too deep or too long even to print."""
     if isinstance(value, Collection) and not isinstance(value, str):
-        raise ScheduleError(
-            f"the schedule's {what} must be one value, not a {type(value).__name__}"
-        )
+        raise ScheduleError(f"{problem}={reprlib.repr(value)}; give one value")
     if isinstance(value, int) and value.bit_length() > 64:
-        raise ScheduleError(f"the schedule's {what} is too large")
+        raise ScheduleError(f"{problem} of over 64 bits")
 
 
 def _load(path: Path) -> object:

@@ -8,7 +8,9 @@ import math
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable
+from dataclasses import replace
+from inspect import isclass
 
 from onnx_fpga.errors import ScheduleError
 from onnx_fpga.expansions.engine import Knobs
@@ -21,16 +23,21 @@ from onnx_fpga.schedule.choices import Choices
 from onnx_fpga.schedule.layers import MAX_PERIOD, Naming
 from onnx_fpga.schedule.naming import make_layer, named_roles
 
-_OPS = (View, *(op for op in vars(ops).values() if isinstance(op, type) and issubclass(op, Op)))
+_OPS: list[type[Op]] = [op for op in vars(ops).values() if isclass(op) and issubclass(op, Op)]
+_KINDS = "|".join(op.__name__.lower() for op in [View, *_OPS])
 # What a layer adds to the name of its ONNX node.
-_SUFFIX = re.compile(rf"(/({'|'.join(op.__name__.lower() for op in _OPS)}))?(#\d+)?$")
+_SUFFIX = re.compile(rf"(/({_KINDS}))?(#\d+)?$")
 
 
 def brought_up_to_date(
-    choices: Choices, graph: Graph, target: Target, onnx_nodes: Collection[str]
-) -> Choices:
-    """A schedule that names layers which the model's nodes no longer have is carried over, with a
-    warning. Any other is left as it is, so that its mistakes are refused."""
+    choices: Choices, target: Target, imported: Graph, lower: Callable[[Graph], Graph]
+) -> Choices | None:
+    """A schedule that has been refused, carried over with a warning if it suits another lowering:
+    it names layers that the model's nodes no longer have, or it suits ports in ONNX's order. None
+    if it is simply mistaken."""
+    if not choices.layers:
+        return None
+    graph, onnx_nodes = lower(imported), {node.origin.layer for node in imported.nodes}
     known = {key for naming in named_roles(graph) for key in naming}
 
     def was_a_layer(name: str) -> bool:
@@ -40,9 +47,14 @@ def brought_up_to_date(
         return isinstance(name, str) and _node_of(name) in onnx_nodes
 
     gone = [name for name in choices.layers if name not in known]
-    if not gone or not all(map(was_a_layer, gone)):
-        return choices
+    if not all(map(was_a_layer, gone)):
+        return None
     kept, dropped = carried_over(choices, graph, target)
+    if not gone:
+        earlier = lower(replace(imported, fixed_ports=True))
+        listed = all("engine" in choices.layers[name] for name in dropped)
+        if not dropped or not listed or carried_over(choices, earlier, target)[1]:
+            return None
     if dropped:
         warnings.warn(
             f"the schedule was made for other layers of this model, and its choices for "

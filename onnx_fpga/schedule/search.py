@@ -47,9 +47,7 @@ def schedule_graph(
     for name, value, least in (("dsps", dsps, 0), ("cycles", cycles, 1)):
         is_whole = isinstance(value, Integral) and not isinstance(value, bool)
         if value is not None and is_whole and int(value).bit_length() > 64:
-            raise ScheduleError(
-                f"{name} is too large: use a whole number from {least} to 2**64 - 1"
-            )
+            raise ScheduleError(f"{name} is too large: use a whole number below 2**64")
         if value is not None and not (is_whole and value >= least):
             raise ScheduleError(f"{name} is {value!r}: use a whole number, {least} or more")
     search = _Search(graph, target, dsps, cycles, choices)

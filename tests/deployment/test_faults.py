@@ -62,7 +62,9 @@ def test_an_npz_that_cannot_be_unpacked(offset, value, tmp_path):
         read_inputs([str(path)], ["x"])
 
 
-@pytest.mark.parametrize("value", ["[" * 10**5 + "]" * 10**5, "[" * 900 + "]" * 900, "9" * 5000, "9" * 400], ids=len)
+@pytest.mark.parametrize(
+    "value", ["[" * 10**5 + "]" * 10**5, "[" * 900 + "]" * 900, "9" * 5000, "9" * 400], ids=len
+)
 @pytest.mark.parametrize("form", ['{"replicas": %s}', '{"layers": {"read x": {"lanes": %s}}}'])
 def test_a_schedule_too_deep_or_too_long(form, value, tmp_path):
     (path := tmp_path / "schedule.json").write_text(form % value)

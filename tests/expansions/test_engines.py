@@ -123,11 +123,14 @@ def test_an_expansion_checks_shapes_before_any_code():
 def test_operands_that_split_the_summed_axis_differently():
     model = parse_model(
         """g (float[2, 7, 3] a, float[3, 5, 2] b) => (y) {
-            at = Transpose<perm = [1, 0, 2]>(a)
-            bt = Transpose<perm = [0, 2, 1]>(b)
+            ac = CumSum(a, last)
+            bc = CumSum(b, last)
+            at = Transpose<perm = [1, 0, 2]>(ac)
+            bt = Transpose<perm = [0, 2, 1]>(bc)
             left = Reshape(at, s)
             right = Reshape(bt, t)
             y = MatMul(left, right) }""",
-        s=I64([7, 6]), t=I64([6, 5]),
+        s=I64([7, 6]), t=I64([6, 5]), last=I64(2),
     )  # fmt: skip
+    # The ports could take up the difference, so a CumSum holds each operand to ONNX's order.
     assert "Reorder" in engines(build(model))

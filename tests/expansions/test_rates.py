@@ -16,7 +16,14 @@ def layer(design, engine):
 
 @pytest.mark.parametrize(
     ("widths", "lanes"),
-    [((3, 32), 35), ((3, 32), 5), ((3, 32), 16), ((32, 3), 8), ((1, 2, 1, 9, 4, 7), 3), ((5, 1, 1, 1), 4)],
+    [
+        ((3, 32), 35),
+        ((3, 32), 5),
+        ((3, 32), 16),
+        ((32, 3), 8),
+        ((1, 2, 1, 9, 4, 7), 3),
+        ((5, 1, 1, 1), 4),
+    ],
 )
 def test_concat_splices_words(widths, lanes):
     names = [f"x{n}" for n in range(len(widths))]
@@ -95,7 +102,9 @@ def test_blocked_weights_of_four_bits_stay_packed_in_dram():
 def test_one_round_of_a_batch_sizes_the_fifos_as_the_whole_frame_does(monkeypatch):
     model = parse_model("g (float[90, 6] x) => (y) { m = MatMul(x, w) y = Softmax(m) }", w=(6, 5))
     lengths, level = [], fifo_sizing._level
-    monkeypatch.setattr(fifo_sizing, "_level", lambda w, *rest: lengths.append(len(w)) or level(w, *rest))
+    monkeypatch.setattr(
+        fifo_sizing, "_level", lambda w, *rest: lengths.append(len(w)) or level(w, *rest)
+    )
     by_rounds = onnx_fpga.compile(model, cycles=900)
     assert max(lengths) < 90
     monkeypatch.setattr(fifo_sizing, "_repeats", lambda gaps, length: False)

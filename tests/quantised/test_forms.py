@@ -34,7 +34,13 @@ def floats(**values):
 def on_ramp(op, *inputs, **attributes):
     weights = floats(**{f"in{n}": value for n, value in enumerate(inputs)})
     node = make_node(op, ["x", *weights], ["y"], domain=QONNX, **attributes)
-    return ready_to_schedule(make_model([node], {"x": RAMP}, **weights)).evaluate({"x": RAMP})["y"]
+    model = make_model([node], {"x": RAMP}, **weights)
+    result = ready_to_schedule(model).evaluate({"x": RAMP})["y"]
+    # What a test shows of the compiler, it then shows of verify's reference too.
+    np.testing.assert_array_equal(
+        Reference(model, {"x": RAMP[None]}, 1).answers(["y"])["y"][0], result
+    )
+    return result
 
 
 @pytest.mark.parametrize("mode", ROUNDINGS)

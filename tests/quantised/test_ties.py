@@ -68,7 +68,8 @@ def test_a_sound_probe_does_not_vouch_for_another_design(tmp_path):
 def test_what_quantise_makes_is_verified():
     model = parse_model(
         """g (float[N, 4, 12, 12] x) => (y) {
-            c = Conv(x, w) r = Relu(c) p = AveragePool<kernel_shape = [2, 2]>(r) y = Conv(p, v) }""",
+            c = Conv(x, w) r = Relu(c)
+            p = AveragePool<kernel_shape = [2, 2]>(r) y = Conv(p, v) }""",
         w=(16, 4, 3, 3), v=(8, 16, 3, 3),
     )  # fmt: skip
     samples = seeded((200, 4, 12, 12))

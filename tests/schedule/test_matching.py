@@ -8,7 +8,8 @@ import onnx_fpga
 from onnx_fpga.errors import ScheduleError
 
 MODEL = parse_model(
-    "g (float[1, 4, 6, 6] x) => (y) { [conv] c = Conv(x, w) [pool] y = MaxPool<kernel_shape = [2, 2]>(c) }",
+    """g (float[1, 4, 6, 6] x) => (y) {
+        [conv] c = Conv(x, w) [pool] y = MaxPool<kernel_shape = [2, 2]>(c) }""",
     w=(6, 4, 3, 3),
 )
 REORDER = {"engine": "Reorder", "lanes": 1, "load": 1}
@@ -17,7 +18,7 @@ EARLIER = {
     "read x": {"engine": "Reader", "lanes": 2},
     "conv/view": REORDER,
     "conv": {"engine": "MatVec", "inputs": 2, "outputs": 3},
-    "pool/reduce": {"engine": "Reduce", "lanes": 3},
+    "pool/reduce": {"engine": "Reduce", "lanes": 4},
     "pool/view": REORDER,
     "write y": {"engine": "Writer", "lanes": 1},
 }
@@ -35,3 +36,16 @@ def test_choices_go_to_the_layers_that_remain():
 def test_a_misspelt_layer_is_still_refused(name):
     with pytest.raises(ScheduleError, match="has no layer"):
         onnx_fpga.compile(MODEL, schedule={"layers": {name: REORDER}})
+
+
+def test_a_choice_that_only_the_earlier_port_order_allows_is_dropped():
+    model = parse_model(
+        """g (float[1, 2, 7, 5] x) => (y) {
+            c = Conv(x, w) [shuffle] y = DepthToSpace<blocksize = 2>(c) }""",
+        w=(12, 2, 1, 1),
+    )
+    name = next(name for name in onnx_fpga.compile(model).schedule["layers"] if "shuffle" in name)
+    with pytest.warns(UserWarning, match="no longer apply"):
+        build(model, schedule={"layers": {name: {"engine": "Reorder", "lanes": 10}}})
+    with pytest.raises(ScheduleError, match="cannot have lanes=11"):
+        onnx_fpga.compile(model, schedule={"layers": {name: {"engine": "Reorder", "lanes": 11}}})

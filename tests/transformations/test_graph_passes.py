@@ -54,7 +54,7 @@ def test_without_elimination_a_reshape_is_a_kernel():
     assert "Reorder" not in engines(onnx_fpga.compile(SHARED_RESHAPE))
 
 
-def test_a_convolutional_network_is_reordered_once():
+def test_a_convolutional_network_is_never_reordered():
     model = parse_model(
         """g (float[1, 3, 8, 8] x) => (float[1, 5] y) {
             a = Conv(x, w1)
@@ -66,7 +66,7 @@ def test_a_convolutional_network_is_reordered_once():
     )  # fmt: skip
     graph = transformed(model, *ORDERED)
     moves = [n.op for n in graph.nodes if type(n.op).__name__ == "View" and not n.op.is_window]
-    assert [(move.source, move.result) for move in moves] == [((3, 64), (64, 3))]
+    assert not moves and graph.inputs[0].axes == (0, 2, 3, 1)
 
 
 def test_the_transposes_of_a_channels_last_export_cancel():

@@ -52,7 +52,7 @@ class _Level(NamedTuple):
 
 
 class _Rhythm:
-    """The steps at which a port moves its words, as gaps that come round `repeats` times a frame."""
+    """The steps of a port's words, as gaps that come round `repeats` times a frame."""
 
     def __init__(self, steps: Array, period: int) -> None:
         self._first, self.repeats = int(steps[0]), 1

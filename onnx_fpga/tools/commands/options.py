@@ -30,7 +30,7 @@ def add_bindings(parser: _ActionsContainer) -> None:
         type=_constant,
         default=[],
         metavar="NAME=VALUE",
-        help="fix an input that is a setting, to a number, a list or an .npy file; repeat it for each",
+        help="fix an input that is a setting to a number, a list or an .npy file; repeatable",
     )
 
 

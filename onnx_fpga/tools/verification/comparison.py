@@ -61,8 +61,8 @@ class Verification:
         if self.ties:
             rows = [[ties.tensor, ties.node, ties.values, ties.count] for ties in self.ties]
             lines += [
-                "\nThese values lie on a rounding tie, and are one step apart. Each later layer was "
-                "checked on the design's own",
+                "\nThese values lie on a rounding tie, and are one step apart. Each later layer "
+                "was checked on the design's own",
                 format_table(["Tensor", "Node", "Values", "Ties"], rows),
             ]
         return "\n".join(lines)

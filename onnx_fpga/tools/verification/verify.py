@@ -113,7 +113,7 @@ def _rounded_tensors(
     probe: _Probe, graph: onnx.GraphProto, inputs: Collection[str]
 ) -> dict[str, Array]:
     """The design's own values of what is rounded at run time, or none if they cannot be seen."""
-    varying, tensors = set(inputs), []
+    varying, tensors = set(inputs), list[str]()
     for node in needed_in_order(graph.node, [info.name for info in graph.output]):
         if reads(node) & varying:
             varying.update(node.output)
@@ -178,8 +178,8 @@ def _explained(
     if differs(output.tensor) is False:
         return MismatchError(
             f"{headline}: {output}.\nA new build of that output alone agrees on the "
-            f"{_probe_runner(runner)}, so no tensor can be blamed. Check that the design was compiled from "
-            "this model",
+            f"{_probe_runner(runner)}, so no tensor can be blamed. Check that the design was "
+            "compiled from this model",
             output.tensor,
             output.error,
         )
