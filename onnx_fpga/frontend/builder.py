@@ -70,6 +70,11 @@ class Builder:
         finally:
             self.origin, self.opset, self.outputs, self.depth = outer
 
+    @property
+    def node_names(self) -> frozenset[str]:
+        """Those of all ONNX nodes so far, whether or not they needed a primitive."""
+        return frozenset(self._names)
+
     def unique_name(self, wanted: str) -> str:
         name = wanted
         while name in self._names:

@@ -72,7 +72,13 @@ class Importer:
             raise refusal(self._graph, names, self._outputs, scope, first) from None
         # ONNX lets a model list an output twice.
         ports = tuple(_port(*pair) for pair in dict(zip(self._outputs, results)).items())
-        graph = Graph(builder.inputs, ports, (), constants=self.inputs.constants)
+        graph = Graph(
+            builder.inputs,
+            ports,
+            (),
+            constants=self.inputs.constants,
+            onnx_nodes=builder.node_names,
+        )
         return graph.rebuilt(builder.producers.values())
 
 

@@ -131,13 +131,15 @@ class Port:
 class Graph:
     """`single_frame` is the error for a call with several frames, where the model has an unbound
     batch whose samples are not known to be independent. `constants` are the inputs that were fixed
-    at compile time. With `fixed_ports`, no pass changes the order of a port's axes."""
+    at compile time. `onnx_nodes` names the model's nodes, also those that left no primitive. With
+    `fixed_ports`, no pass changes the order of a port's axes."""
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
     nodes: tuple[Node, ...]
     single_frame: str | None = None
     constants: Mapping[str, Array] = field(default_factory=dict)
+    onnx_nodes: frozenset[str] = frozenset()
     fixed_ports: bool = False
 
     @cached_property

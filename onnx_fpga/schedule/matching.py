@@ -37,7 +37,7 @@ def brought_up_to_date(
     if it is simply mistaken."""
     if not choices.layers:
         return None
-    graph, onnx_nodes = lower(imported), {node.origin.layer for node in imported.nodes}
+    graph, onnx_nodes = lower(imported), imported.onnx_nodes
     known = {key for naming in named_roles(graph) for key in naming}
 
     def was_a_layer(name: str) -> bool:

@@ -49,3 +49,10 @@ def test_a_choice_that_only_the_earlier_port_order_allows_is_dropped():
         build(model, schedule={"layers": {name: {"engine": "Reorder", "lanes": 10}}})
     with pytest.raises(ScheduleError, match="cannot have lanes=11"):
         onnx_fpga.compile(model, schedule={"layers": {name: {"engine": "Reorder", "lanes": 11}}})
+
+
+def test_a_node_that_needs_no_primitive_any_more():
+    model = parse_model("g (float[4] x) => (y) { [copy] c = Identity(x) [neg] y = Neg(c) }")
+    layers = {"copy": REORDER, "neg": {"engine": "Map", "lanes": 2}}
+    with pytest.warns(UserWarning, match="'copy' no longer apply"):
+        assert build(model, schedule={"layers": layers}).schedule["layers"]["neg"]["lanes"] == 2

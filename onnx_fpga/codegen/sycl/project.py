@@ -62,7 +62,7 @@ def _list(name: str, rows: Iterable[str]) -> str:
 
 def _string(text: str) -> str:
     """A C++ literal. Names come from the model, so all but the plainest bytes are escaped."""
-    plain = f"{string.ascii_letters}{string.digits} _.,:;'=()[]{{}}-".encode()
+    plain = f"{string.ascii_letters}{string.digits} _.,:;%/'=()[]{{}}-".encode()
     spelled = (chr(byte) if byte in plain else f"\\{byte:03o}" for byte in text.encode())
     return f'"{"".join(spelled)}"'
 
