@@ -11,6 +11,7 @@ import numpy as np
 
 from onnx_fpga.codegen.opencl.language import SOURCE
 from onnx_fpga.codegen.program import ConstantSpec, Program, TensorSpec
+from onnx_fpga.codegen.sdfg.traversal import speed_up_traversal
 from onnx_fpga.codegen.simulator.language import SOURCE as C_SOURCE
 from onnx_fpga.ir.graph import Graph
 from onnx_fpga.ir.shape import Shape
@@ -45,6 +46,7 @@ class Code(ABC):
 
         sdfg = self.new_sdfg()
         sdfg.name = name
+        speed_up_traversal(sdfg)
         with waiting("Generating code"):
             return generate(sdfg, language)
 

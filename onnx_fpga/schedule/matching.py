@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from inspect import isclass
+from typing import NamedTuple
 
 from onnx_fpga.errors import ScheduleError
 from onnx_fpga.expansions.engine import Knobs
@@ -23,8 +24,8 @@ from onnx_fpga.schedule.choices import Choices
 from onnx_fpga.schedule.layers import MAX_PERIOD, Naming
 from onnx_fpga.schedule.naming import make_layer, named_roles
 
-_OPS: list[type[Op]] = [op for op in vars(ops).values() if isclass(op) and issubclass(op, Op)]
-_KINDS = "|".join(op.__name__.lower() for op in [View, *_OPS])
+_OPS = [name for name, op in vars(ops).items() if isclass(op) and issubclass(op, Op)]
+_KINDS = "|".join([*_OPS, View.__name__]).lower()
 # What a layer adds to the name of its ONNX node.
 _SUFFIX = re.compile(rf"(/({_KINDS}))?(#\d+)?$")
 
@@ -69,14 +70,15 @@ def carried_over(choices: Choices, graph: Graph, target: Target) -> tuple[Choice
     """Gives each layer an entry of its ONNX node that it can take, and lists those left over.
 
     Where a node's layers have changed, their numbers have shifted, and a name no longer tells
-    which is which. The fastest entry is then taken, so that the design keeps its pace.
+    which is which. The fastest entry is then taken, unless even that would slow the design down.
+    A layer that loses its entry gets the narrowest engine that keeps pace with the others.
     """
     roles = named_roles(graph)
     names = {naming.label: naming.name for naming in roles}
     entries: dict[str, dict[str, str]] = defaultdict(dict)
     for key in choices.layers:
         entries[_node_of(names.get(key, key))][names.get(key, key)] = key
-    present, kept = set(names.values()), {}
+    present, taken = set(names.values()), dict[str, _Match]()
     shifted = {node for node, own in entries.items() if not present.issuperset(own)}
     for naming, role in roles.items():
         own = entries[node := _node_of(naming.name)]
@@ -85,9 +87,27 @@ def carried_over(choices: Choices, graph: Graph, target: Target) -> tuple[Choice
             for name, key in own.items()
             if node in shifted or name == naming.name
         }
-        if min(periods.values(), default=math.inf) < math.inf:
-            kept[naming.name] = choices.layers[own.pop(min(periods, key=periods.__getitem__))]
-    return Choices(kept, choices.replicas), [k for own in entries.values() for k in own.values()]
+        if (period := min(periods.values(), default=math.inf)) < math.inf:
+            key = own.pop(min(periods, key=periods.__getitem__))
+            engine = choices.layers[key].get("engine")
+            has_rival = any(choices.layers[k].get("engine") == engine for k in own.values())
+            taken[naming.name] = _Match(key, period, is_guess=node in shifted and has_rival)
+    pace = max((match.period for match in taken.values() if not match.is_guess), default=math.inf)
+    keys = {name: match.key for name, match in taken.items() if match.period <= pace}
+    kept, used = {name: choices.layers[key] for name, key in keys.items()}, set(keys.values())
+    dropped = [key for key in choices.layers if key not in used]
+    bereft = {_node_of(names.get(key, key)) for key in dropped if pace < math.inf}
+    for naming, role in roles.items():
+        if naming.name not in kept and _node_of(naming.name) in bereft:
+            for narrowest in make_layer(naming, role, target, {}, {}).options(int(pace), False)[:1]:
+                kept[naming.name] = {"engine": narrowest.scheduled_kind, **narrowest.knobs}
+    return Choices(kept, choices.replicas), dropped
+
+
+class _Match(NamedTuple):
+    key: str
+    period: float
+    is_guess: bool
 
 
 def _node_of(layer: str) -> str:

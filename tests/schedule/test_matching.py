@@ -56,3 +56,13 @@ def test_a_node_that_needs_no_primitive_any_more():
     layers = {"copy": REORDER, "neg": {"engine": "Map", "lanes": 2}}
     with pytest.warns(UserWarning, match="'copy' no longer apply"):
         assert build(model, schedule={"layers": layers}).schedule["layers"]["neg"]["lanes"] == 2
+
+
+def test_a_layer_that_loses_its_entry_keeps_the_pace():
+    fast = onnx_fpga.compile(MODEL, cycles=16, schedule={"replicas": 1})
+    schedule = fast.schedule
+    del schedule["layers"]["pool"]
+    schedule["layers"]["pool/view"] = REORDER
+    with pytest.warns(UserWarning, match="'pool/view' no longer apply"):
+        design = build(MODEL, schedule=schedule)
+    assert design.report().cycles_per_frame == fast.report().cycles_per_frame

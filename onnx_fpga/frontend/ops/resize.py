@@ -70,7 +70,7 @@ class Filter:
         if self.mode == "linear":
             return np.asarray(np.maximum(1 - d, 0))
         near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
-        return np.select([d < 1, d < 2], [near, far])
+        return np.asarray(np.select([d < 1, d < 2], [near, far]))
 
     def apply(self, x: Value, stretch: Stretch, sources: Array) -> Value:
         # Antialiasing widens the filter by as much as the axis shrinks.
