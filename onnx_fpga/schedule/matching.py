@@ -8,7 +8,10 @@ import math
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable
+from dataclasses import replace
+from inspect import isclass
+from typing import NamedTuple
 
 from onnx_fpga.errors import ScheduleError
 from onnx_fpga.expansions.engine import Knobs
@@ -21,16 +24,21 @@ from onnx_fpga.schedule.choices import Choices
 from onnx_fpga.schedule.layers import MAX_PERIOD, Naming
 from onnx_fpga.schedule.naming import make_layer, named_roles
 
-_OPS = (View, *(op for op in vars(ops).values() if isinstance(op, type) and issubclass(op, Op)))
+_OPS = [name for name, op in vars(ops).items() if isclass(op) and issubclass(op, Op)]
+_KINDS = "|".join([*_OPS, View.__name__]).lower()
 # What a layer adds to the name of its ONNX node.
-_SUFFIX = re.compile(rf"(/({'|'.join(op.__name__.lower() for op in _OPS)}))?(#\d+)?$")
+_SUFFIX = re.compile(rf"(/({_KINDS}))?(#\d+)?$")
 
 
 def brought_up_to_date(
-    choices: Choices, graph: Graph, target: Target, onnx_nodes: Collection[str]
-) -> Choices:
-    """A schedule that names layers which the model's nodes no longer have is carried over, with a
-    warning. Any other is left as it is, so that its mistakes are refused."""
+    choices: Choices, target: Target, imported: Graph, lower: Callable[[Graph], Graph]
+) -> Choices | None:
+    """A schedule that has been refused, carried over with a warning if it suits another lowering:
+    it names layers that the model's nodes no longer have, or it suits ports in ONNX's order. None
+    if it is simply mistaken."""
+    if not choices.layers:
+        return None
+    graph, onnx_nodes = lower(imported), imported.onnx_nodes
     known = {key for naming in named_roles(graph) for key in naming}
 
     def was_a_layer(name: str) -> bool:
@@ -40,9 +48,14 @@ def brought_up_to_date(
         return isinstance(name, str) and _node_of(name) in onnx_nodes
 
     gone = [name for name in choices.layers if name not in known]
-    if not gone or not all(map(was_a_layer, gone)):
-        return choices
+    if not all(map(was_a_layer, gone)):
+        return None
     kept, dropped = carried_over(choices, graph, target)
+    if not gone:
+        earlier = lower(replace(imported, fixed_ports=True))
+        listed = all("engine" in choices.layers[name] for name in dropped)
+        if not dropped or not listed or carried_over(choices, earlier, target)[1]:
+            return None
     if dropped:
         warnings.warn(
             f"the schedule was made for other layers of this model, and its choices for "
@@ -57,14 +70,15 @@ def carried_over(choices: Choices, graph: Graph, target: Target) -> tuple[Choice
     """Gives each layer an entry of its ONNX node that it can take, and lists those left over.
 
     Where a node's layers have changed, their numbers have shifted, and a name no longer tells
-    which is which. The fastest entry is then taken, so that the design keeps its pace.
+    which is which. The fastest entry is then taken, unless even that would slow the design down.
+    A layer that loses its entry gets the narrowest engine that keeps pace with the others.
     """
     roles = named_roles(graph)
     names = {naming.label: naming.name for naming in roles}
     entries: dict[str, dict[str, str]] = defaultdict(dict)
     for key in choices.layers:
         entries[_node_of(names.get(key, key))][names.get(key, key)] = key
-    present, kept = set(names.values()), {}
+    present, taken = set(names.values()), dict[str, _Match]()
     shifted = {node for node, own in entries.items() if not present.issuperset(own)}
     for naming, role in roles.items():
         own = entries[node := _node_of(naming.name)]
@@ -73,9 +87,27 @@ def carried_over(choices: Choices, graph: Graph, target: Target) -> tuple[Choice
             for name, key in own.items()
             if node in shifted or name == naming.name
         }
-        if min(periods.values(), default=math.inf) < math.inf:
-            kept[naming.name] = choices.layers[own.pop(min(periods, key=periods.__getitem__))]
-    return Choices(kept, choices.replicas), [k for own in entries.values() for k in own.values()]
+        if (period := min(periods.values(), default=math.inf)) < math.inf:
+            key = own.pop(min(periods, key=periods.__getitem__))
+            engine = choices.layers[key].get("engine")
+            has_rival = any(choices.layers[k].get("engine") == engine for k in own.values())
+            taken[naming.name] = _Match(key, period, is_guess=node in shifted and has_rival)
+    pace = max((match.period for match in taken.values() if not match.is_guess), default=math.inf)
+    keys = {name: match.key for name, match in taken.items() if match.period <= pace}
+    kept, used = {name: choices.layers[key] for name, key in keys.items()}, set(keys.values())
+    dropped = [key for key in choices.layers if key not in used]
+    bereft = {_node_of(names.get(key, key)) for key in dropped if pace < math.inf}
+    for naming, role in roles.items():
+        if naming.name not in kept and _node_of(naming.name) in bereft:
+            for narrowest in make_layer(naming, role, target, {}, {}).options(int(pace), False)[:1]:
+                kept[naming.name] = {"engine": narrowest.scheduled_kind, **narrowest.knobs}
+    return Choices(kept, choices.replicas), dropped
+
+
+class _Match(NamedTuple):
+    key: str
+    period: float
+    is_guess: bool
 
 
 def _node_of(layer: str) -> str:
