@@ -91,7 +91,7 @@ def _earliest(
             continue
         if isinstance(node, Control):
             if not isinstance(node, Constant):
-                ready[node] = Moment(ISSUE)
+                ready[node] = Moment(ISSUE, timings[node].after)
             continue
         arrivals = [ready[operand] for operand in data_operands(node) if operand in ready]
         if isinstance(node, Statement):

@@ -1,7 +1,7 @@
 """Prints a kernel's control.
 
-Each part's counters run one step ahead, in stage 0. What they decide waits in the registers of
-stage 1 until the step's channels are ready, so no handshake passes through a counter's logic.
+Each part's counters run a step or two ahead, in stage 0. What they decide waits in stage 1 until the
+step's channels are ready. They learn of a wait a cycle late, so the handshake drives no counter.
 """
 
 from __future__ import annotations
@@ -28,14 +28,17 @@ class Controller(Datapath):
         self.parts = {part: self.names.fresh(part.name) for part in kernel.find(control.Part)}
 
     def declare_parts(self) -> None:
-        """A part `steps` when its stage 1 goes ahead, and `plans` when that takes the next step."""
+        """A part `steps` when its stage 1 goes ahead, and `plans` another step in the next cycle."""
         self.line("reg is_primed;", f"always @(posedge {self.clock}) is_primed <= !{self.reset};")
         for part, name in self.parts.items():
             self._runs[part] = self.declare("wire", f"{name}_steps", 1, ISSUE)
             self._runs[part].resets = True
-            plans = f"!is_primed || {self.whole(self._runs[part])}"
-            self._planned[part] = self.declare("wire", f"{name}_plans", 1, None, plans).name
+            plans = self._planned[part] = self.declare("reg", f"{name}_plans", 1, None).name
+            self.line(f"always @(posedge clk) {plans} <= {self._is_free(part)};")
         self._plans = {s.name: s for s in self.blocks[0].signals}
+
+    def _is_free(self, part: control.Part) -> str:
+        return f"!is_primed || {self.whole(self._runs[part])}"
 
     @property
     def reset(self) -> str:
@@ -47,19 +50,24 @@ class Controller(Datapath):
     def needs_to(self, scope: control.Scope) -> str | None:
         """Whether the step that waits in stage 1 runs a scope. None if every step does."""
         if isinstance(scope, control.When) and scope not in self._needs:
-            self._needs[scope] = self.whole(
-                self._issued("needed", 1, self._condition(scope), scope.part)
-            )
+            part, condition = scope.part, self._condition(scope)
+            # It has a register of its own, since the handshake has no time for a multiplexer.
+            with self.outside():
+                newer = self._planned_copy("will_need", 1, condition, part)
+                needed = self._needs[scope] = self.whole(self.declare("reg", "needed", 1, ISSUE))
+                following = f"{self._taking(part)} ? {condition} : {newer}"
+                self.line(
+                    f"always @(posedge clk) if ({self._is_free(part)}) {needed} <= {following};"
+                )
         return self._needs.get(scope)
 
     def runs(self, scope: control.Scope, stage: int) -> str:
         """Whether the step in a stage runs a scope."""
         if scope not in self._runs:
             both = f"{self.steps(scope.part)} && {self.needs_to(scope)}"
-            inner, self.blocks = self.blocks[1:], self.blocks[:1]
-            self._runs[scope] = self.declare("wire", "runs", 1, ISSUE, both)
+            with self.outside():
+                self._runs[scope] = self.declare("wire", "runs", 1, ISSUE, both)
             self._runs[scope].resets = True
-            self.blocks += inner
         return self.read(self.delayed(Bits(self._runs[scope], Place(), 1), stage))
 
     def make(self, node: Scalar | Word) -> Bits | Literal:
@@ -67,18 +75,23 @@ class Controller(Datapath):
             return super().make(node)
         part = next(n for n in in_order([node]) if isinstance(n, control.Part))
         name = self._plan(node)
-        hint = f"{name}_now" if name.isidentifier() else "holds"
-        return self.bits_of(self._issued(hint, node.type.bits, name, part), node.type)
+        hint, width = name if name.isidentifier() else "holds", node.type.bits
+        with self.outside():
+            newer = self._planned_copy(f"{hint}_newer", width, name, part)
+            older = self._planned_copy(f"{hint}_older", width, newer, part)
+            waiting = f"{self._taking(part)} ? {newer} : {older}"
+            return self.bits_of(
+                self.declare("wire", f"{hint}_now", width, ISSUE, waiting), node.type
+            )
 
     def _taking(self, part: control.Part) -> str:
         return self.whole(self._plans[self._planned[part]])
 
-    def _issued(self, hint: str, width: int, value: str, part: control.Part) -> Signal:
-        inner, self.blocks = self.blocks[1:], self.blocks[:1]
-        signal = self.declare("reg", hint, width, ISSUE)
-        self.line(f"always @(posedge clk) if ({self._taking(part)}) {signal.name} <= {value};")
-        self.blocks += inner
-        return signal
+    def _planned_copy(self, hint: str, width: int, value: str, part: control.Part) -> str:
+        """A register that takes a value whenever the part plans a step."""
+        name = self.whole(self.declare("reg", hint, width, None))
+        self.line(f"always @(posedge clk) if ({self._taking(part)}) {name} <= {value};")
+        return name
 
     def _top(self, *lines: str) -> None:
         self.blocks[0].lines += lines

@@ -121,9 +121,8 @@ class Datapath(Module):
         # It stands in the loop of its innermost axis, so it is not copied along the others.
         axes = [block.axis for block in self.blocks]
         depth = max(map(axes.index, node.axes), default=0)
-        inner, self.blocks = self.blocks[depth + 1 :], self.blocks[: depth + 1]
-        made = self.blocks[depth].known[node] = self.make(node)
-        self.blocks += inner
+        with self.outside(depth):
+            made = self.blocks[depth].known[node] = self.make(node)
         return made
 
     def make(self, node: Scalar | Word) -> Bits | Literal:

@@ -61,15 +61,14 @@ class DramWait(Controller):
         ):
             return super().delayed(bits, stage)
         if signal not in self._carried:
-            inner, self.blocks = self.blocks[1:], self.blocks[:1]
             done = self.stages.ready[access].stage
-            queued = later = self.declare("wire", f"{signal.name}_queued", signal.width, done)
-            if signal.resets:
-                both = f"{self.whole(self._resumes)} && {self.whole(queued)}"
-                later = self.declare("wire", f"{signal.name}_resumed", 1, done, both)
-                later.resets = True
+            with self.outside():
+                queued = later = self.declare("wire", f"{signal.name}_queued", signal.width, done)
+                if signal.resets:
+                    both = f"{self.whole(self._resumes)} && {self.whole(queued)}"
+                    later = self.declare("wire", f"{signal.name}_resumed", 1, done, both)
+                    later.resets = True
             self._carried[signal] = queued, later
-            self.blocks += inner
         return super().delayed(replace(bits, signal=self._carried[signal][1]), stage)
 
     def finish_dram(self, site: Site, ready: dict[Part, list[str]]) -> None:

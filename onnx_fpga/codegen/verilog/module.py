@@ -171,6 +171,13 @@ class Module:
         return self.read(Bits(signal, Place(), signal.width))
 
     @contextmanager
+    def outside(self, depth: int = 0) -> Iterator[None]:
+        """Prints in the module's body, or within only the outermost `depth` generate loops."""
+        inner, self.blocks = self.blocks[depth + 1 :], self.blocks[: depth + 1]
+        yield
+        self.blocks += inner
+
+    @contextmanager
     def generate(self, axis: Axis) -> Iterator[Place]:
         if axis.count == 1:
             yield Place()

@@ -14,6 +14,7 @@ from onnx_fpga.codegen.verilog.dram import ADDRESS_BITS, BURST_BITS
 from onnx_fpga.codegen.verilog.project import PORTS, RTL
 
 TOP = "harness"
+_UNIT_PORTS = "a", "b", "x", "addend", "result"
 
 
 def harness_files(files: Mapping[str, bytes], program: Program, has_data: bool) -> dict[str, bytes]:
@@ -30,11 +31,11 @@ def harness_files(files: Mapping[str, bytes], program: Program, has_data: bool) 
         **({"MEMORY_BYTES": ports["memory"]["bytes"]} if "memory" in ports else {}),
     }
     settings = [f'public_flat_rd -module "{top}" -var "{flag}"' for flag in flags]
-    if has_data:
-        # Kept whole, a float core is compiled once, and not once for each of its hundreds of uses.
-        cores = f'-module "{top}_float_*"'
-        settings.append(f"no_inline {cores}")
-        settings += [f'public_flat_rw {cores} -var "{name}"' for name in ("a", "b", "x", "result")]
+    # Kept whole, a large unit is compiled once, and not once for each of its many uses.
+    for units in ("float_*", "dot_*_logic") if has_data else ():
+        modules = f'-module "{top}_{units}"'
+        settings.append(f"no_inline {modules}")
+        settings += [f'public_flat_rw {modules} -var "{name}"' for name in _UNIT_PORTS]
     texts = {
         "ports.h": "".join(f"#define {key} {value}\n" for key, value in macros.items()),
         "bench.vlt": "\n".join(["`verilator_config", *settings, ""]),

@@ -21,6 +21,9 @@ module DESIGN_fifo #(
     reg [BITS-1:0] head, tail;
     // Each count is stored so that its top bit is the flag, which then needs no logic.
     reg [BITS:0] minus_free, minus_filled;
+    // Room comes back a cycle late, so that no path leads from the reader's logic to the writer's.
+    reg popped;
+    always @(posedge clk) popped <= pop && !rst;
     assign room = minus_free[BITS];
     assign ready = minus_filled[BITS];
     wire wraps_head = DEPTH != 1 << BITS && head == LAST[BITS-1:0];
@@ -34,7 +37,7 @@ module DESIGN_fifo #(
         end else begin
             if (push) head <= wraps_head ? {BITS{1'b0}} : head + ONE[BITS-1:0];
             if (pop) tail <= wraps_tail ? {BITS{1'b0}} : tail + ONE[BITS-1:0];
-            if (reserve != pop) minus_free <= minus_free + {{BITS{pop}}, 1'b1};
+            if (reserve != popped) minus_free <= minus_free + {{BITS{popped}}, 1'b1};
             if (push != pop) minus_filled <= minus_filled + {{BITS{push}}, 1'b1};
         end
     DESIGN_ram #(.WIDTH(WIDTH), .DEPTH(DEPTH), .ADDRESS_BITS(BITS)) memory (

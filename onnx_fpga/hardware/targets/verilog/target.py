@@ -18,7 +18,7 @@ from onnx_fpga.kernel.cost import Resources
 from onnx_fpga.kernel.functions.elementary import LIBRARY
 from onnx_fpga.kernel.kernel import Kernel
 from onnx_fpga.kernel.nodes import Node
-from onnx_fpga.kernel.scalars import ZERO, Constant, Linear, Op
+from onnx_fpga.kernel.scalars import ZERO, Constant, Control, Linear, Op
 from onnx_fpga.kernel.stages import ISSUE, Timing
 from onnx_fpga.kernel.types import WordType
 
@@ -158,6 +158,8 @@ class VerilogTarget(Target):
                 return Timing(1)
             case Op():
                 return Timing(0, _delay(node))
+            case Control():
+                return Timing(after=2 * _LOOKUP)
             case Linear():
                 return Timing(0, min(_adders(node) * _carry_chain(node.type.bits), 1))
             case words.Slot():
@@ -200,6 +202,8 @@ def _delay(op: Op) -> float:
             return _picking(op.args[1].type.bits)
         case "eq":
             return _LOOKUP * (1 + bits.bit_length()) / 3
+        case "select":  # Its condition must reach every bit.
+            return _LOOKUP * (0.6 + op.type.bits.bit_length() / 3)
     return _LOOKUP * (0.6 if bits == 1 else 1.2)
 
 
