@@ -35,7 +35,7 @@ _RESULTS = {
     "add": "sum", "sub": "difference", "neg": "negative", "abs": "size", "min": "least",
     "max": "most", "eq": "is_equal", "lt": "is_less", "le": "is_at_most", "select": "chosen",
     "shl": "raised", "shr": "lowered", "and": "both", "or": "either", "xor": "differs",
-    "not": "inverse", "products": "product", "register": "staged",
+    "not": "inverse", "products": "product", "register": "staged", "travel": "moved",
 }  # fmt: skip
 
 
@@ -181,7 +181,7 @@ class Datapath(Module):
         return result
 
     def _operation(self, op: Op, start: int) -> Bits | Literal:
-        is_register = op.operator in ("register", "products")
+        is_register = op.operator in ("register", "travel", "products")
         if not is_register and (same := rewiring(op, [self._source(arg) for arg in op.args])):
             return same
         text = expression(self, op, [self.at(arg, start) for arg in op.args])

@@ -62,7 +62,7 @@ def expression(module: Module, op: Op, args: Sequence[Bits | Literal]) -> str:
         test = f" {_COMPARISONS[operator]} ".join(sides)
         return f"{test} ? {sized(0)} : {sized(1)}" if operator in ("min", "max") else test
     match operator:
-        case "cast" | "bitcast" | "register":
+        case "cast" | "bitcast" | "register" | "travel":
             return sized(0)
         case "neg":
             return f"-{sized(0)}"

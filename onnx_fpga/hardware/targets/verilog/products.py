@@ -1,7 +1,8 @@
 """Multipliers and sums as circuits, in the forms that suit DSP blocks and carry chains.
 
-They use two operators that only this target has. "products" is `a * b` or `a * b + c * d`, between
-registers, which is what fills a DSP block. "register" ends a stage.
+They use three operators that only this target has. "products" is `a * b` or `a * b + c * d`,
+between registers, which is what fills a DSP block. "register" ends a stage. "travel" is a
+stage with no logic.
 """
 
 from __future__ import annotations
@@ -39,10 +40,16 @@ def suits_a_dsp(left: Type, right: Type) -> bool:
     )
 
 
+def _travelled(x: Scalar) -> Scalar:
+    return x if isinstance(x, Constant) else Op(x.type, "travel", (x,))
+
+
 def _products(*factors: Scalar) -> Scalar:
+    """The nearest free DSP may be across the chip, so the way there and back has its own stages."""
     pairs = zip(factors[::2], factors[1::2])
     lows, highs = zip(*(exact_span("mul", [a.type, b.type]) for a, b in pairs))
-    return Op(Type.holding(sum(lows), sum(highs)), "products", factors)
+    total = Type.holding(sum(lows), sum(highs))
+    return _travelled(Op(total, "products", tuple(map(_travelled, factors))))
 
 
 def _add(a: Scalar, b: Scalar, total: Type) -> Scalar:

@@ -74,7 +74,7 @@ def _adders(address: Linear) -> int:
 class VerilogTarget(Target):
     name = "verilog"
     library = LIBRARY
-    logic_range = 0.82, 1.2
+    logic_range = 0.74, 1.08
     default_dsps = 128
     max_replicas = 1
     dram_latency = 120
@@ -152,7 +152,7 @@ class VerilogTarget(Target):
         if built := implementation(node):
             return self.circuit_stages(built[0]).timing(built[0])
         match node:
-            case Op(operator="products"):
+            case Op(operator="products" | "travel"):
                 return Timing(1, before=1)
             case Op(operator="register"):
                 return Timing(1)
@@ -234,7 +234,7 @@ def _operator_logic(op: Op) -> float:
     bits, result = max(arg.type.bits for arg in op.args), op.type.bits
     constants = sum(isinstance(arg, Constant) for arg in op.args)
     match op.operator:
-        case "register":
+        case "register" | "travel":
             return 0
         case "add" | "sub" | "neg":
             return result
