@@ -1,7 +1,7 @@
 """Prints a kernel's control.
 
-Each part's counters run a step or two ahead, in stage 0. What they decide waits in stage 1 until the
-step's channels are ready. They learn of a wait a cycle late, so the handshake drives no counter.
+Each part's counters run a step or two ahead, in stage 0. What they decide waits in stage 1 until
+the step's channels are ready. They learn of a wait a cycle late, so the handshake drives none.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ class Controller(Datapath):
         self.parts = {part: self.names.fresh(part.name) for part in kernel.find(control.Part)}
 
     def declare_parts(self) -> None:
-        """A part `steps` when its stage 1 goes ahead, and `plans` another step in the next cycle."""
+        """A part `steps` when its stage 1 goes ahead, and `plans` another a cycle later."""
         self.line("reg is_primed;", f"always @(posedge {self.clock}) is_primed <= !{self.reset};")
         for part, name in self.parts.items():
             self._runs[part] = self.declare("wire", f"{name}_steps", 1, ISSUE)
@@ -98,7 +98,7 @@ class Controller(Datapath):
 
     def _condition(self, scope: control.Scope) -> str:
         """In stage 0."""
-        tests = []
+        tests: list[str] = []
         while isinstance(scope, control.When):
             tests, scope = [self._plan(scope.condition), *tests], scope.parent
         return " && ".join(tests)

@@ -57,7 +57,7 @@ def _stream(port: Mapping[str, Any]) -> str:
 
 
 def _wrapper(ports: Mapping[str, Any], has_data: bool) -> str:
-    inputs, outputs = {"clk": 1, "rst": 1}, {}
+    inputs, outputs = {"clk": 1, "rst": 1}, dict[str, int]()
     for kind, source, sink in ("inputs", inputs, outputs), ("outputs", outputs, inputs):
         for port in ports[kind]:
             name = port["port"]

@@ -78,9 +78,10 @@ class RtlRunner(Runner):
         for process in list(self._running):
             process.kill()
 
-    def _port(self, spec: BufferSpec) -> dict[str, str | int]:
+    def _file(self, spec: BufferSpec) -> str:
+        """Where the bench reads or writes a port's words."""
         ports = self._ports["outputs" if spec.is_output else "inputs"]
-        return next(port for port in ports if port["name"] == spec.tensor.name)
+        return next(f"{port['port']}.bin" for port in ports if port["name"] == spec.tensor.name)
 
     def _bench(self, has_data: bool) -> Path:
         if has_data not in self._benches:
@@ -106,7 +107,7 @@ class RtlRunner(Runner):
             (folder / MEMORY_IMAGE).write_bytes(self._files.get(MEMORY_IMAGE, b""))
             for spec, buffer in streams:
                 words = buffer[:, : spec.payload].ravel()[: frames * spec.tensor.shape.size]
-                words.tofile(folder / f"{self._port(spec)['port']}.bin")
+                words.tofile(folder / self._file(spec))
             # No word at any port for this long means that none will come.
             slowness = 1 + world.memory_latency / 50 + 4 * world.memory_waits
             patience = 1000 + 2 * slowness * (
@@ -114,7 +115,7 @@ class RtlRunner(Runner):
             )
             options = asdict(world) | {"folder": folder, "frames": frames, "repeats": int(repeats)}
             options |= {"patience": int(patience), "waveform": self._waveform}
-            command = [bench / PROGRAM, *(f"{key}={value}" for key, value in options.items())]
+            command = [str(bench / PROGRAM), *(f"{key}={value}" for key, value in options.items())]
             status, output = self._call(command, bench)
             if status == _DEADLOCK:
                 raise self._deadlock(output)
@@ -124,11 +125,11 @@ class RtlRunner(Runner):
                 )
             for spec, buffer in streams:
                 if spec.is_output:
-                    values = np.fromfile(folder / f"{self._port(spec)['port']}.bin", buffer.dtype)
+                    values = np.fromfile(folder / self._file(spec), buffer.dtype)
                     buffer[:, : spec.payload].flat[: values.size] = values
         return list(map(int, output.split()))
 
-    def _call(self, command: Sequence[str | Path], folder: Path) -> tuple[int, str]:
+    def _call(self, command: Sequence[str], folder: Path) -> tuple[int, str]:
         with subprocess.Popen(
             command, cwd=folder, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
         ) as process:
