@@ -16,6 +16,7 @@ from passes import ready_to_schedule
 import onnx_fpga
 from onnx_fpga.frontend import import_model
 from onnx_fpga.frontend.integers import byte_type
+from onnx_fpga.tools.verification.reference import Reference
 
 QONNX = "qonnx.custom_op.general"
 ROUNDINGS = {
@@ -34,7 +35,13 @@ def floats(**values):
 def on_ramp(op, *inputs, **attributes):
     weights = floats(**{f"in{n}": value for n, value in enumerate(inputs)})
     node = make_node(op, ["x", *weights], ["y"], domain=QONNX, **attributes)
-    return ready_to_schedule(make_model([node], {"x": RAMP}, **weights)).evaluate({"x": RAMP})["y"]
+    model = make_model([node], {"x": RAMP}, **weights)
+    result = ready_to_schedule(model).evaluate({"x": RAMP})["y"]
+    # What a test shows of the compiler, it then shows of verify's reference too.
+    np.testing.assert_array_equal(
+        Reference(model, {"x": RAMP[None]}, 1).answers(["y"])["y"][0], result
+    )
+    return result
 
 
 @pytest.mark.parametrize("mode", ROUNDINGS)

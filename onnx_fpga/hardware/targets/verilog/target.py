@@ -18,7 +18,7 @@ from onnx_fpga.kernel.cost import Resources
 from onnx_fpga.kernel.functions.elementary import LIBRARY
 from onnx_fpga.kernel.kernel import Kernel
 from onnx_fpga.kernel.nodes import Node
-from onnx_fpga.kernel.scalars import ZERO, Constant, Linear, Op
+from onnx_fpga.kernel.scalars import ZERO, Constant, Control, Linear, Op
 from onnx_fpga.kernel.stages import ISSUE, Timing
 from onnx_fpga.kernel.types import WordType
 
@@ -74,7 +74,7 @@ def _adders(address: Linear) -> int:
 class VerilogTarget(Target):
     name = "verilog"
     library = LIBRARY
-    logic_range = 0.82, 1.2
+    logic_range = 0.74, 1.08
     default_dsps = 128
     max_replicas = 1
     dram_latency = 120
@@ -113,7 +113,7 @@ class VerilogTarget(Target):
         return cycles + _RAM_LOOP
 
     def channel_cost(self, word: WordType, depth: int) -> Resources:
-        return self._memory(word.bits, depth) + Resources(aluts=8 + 7 * depth.bit_length())
+        return self._memory(word.bits, depth) + Resources(aluts=6 + 6 * depth.bit_length())
 
     def overhead(self, kernel: Kernel) -> Resources:
         links = len(kernel.find(control.Part)) - 1
@@ -152,12 +152,14 @@ class VerilogTarget(Target):
         if built := implementation(node):
             return self.circuit_stages(built[0]).timing(built[0])
         match node:
-            case Op(operator="products"):
+            case Op(operator="products" | "travel"):
                 return Timing(1, before=1)
             case Op(operator="register"):
                 return Timing(1)
             case Op():
                 return Timing(0, _delay(node))
+            case Control():
+                return Timing(after=2 * _LOOKUP)
             case Linear():
                 return Timing(0, min(_adders(node) * _carry_chain(node.type.bits), 1))
             case words.Slot():
@@ -200,6 +202,8 @@ def _delay(op: Op) -> float:
             return _picking(op.args[1].type.bits)
         case "eq":
             return _LOOKUP * (1 + bits.bit_length()) / 3
+        case "select":  # Its condition must reach every bit.
+            return _LOOKUP * (0.6 + op.type.bits.bit_length() / 3)
     return _LOOKUP * (0.6 if bits == 1 else 1.2)
 
 
@@ -226,10 +230,11 @@ def _logic(node: Node) -> float:
 
 
 def _operator_logic(op: Op) -> float:
+    """Selects and bitwise operators often share a lookup table with a neighbour."""
     bits, result = max(arg.type.bits for arg in op.args), op.type.bits
     constants = sum(isinstance(arg, Constant) for arg in op.args)
     match op.operator:
-        case "register":
+        case "register" | "travel":
             return 0
         case "add" | "sub" | "neg":
             return result
@@ -242,5 +247,5 @@ def _operator_logic(op: Op) -> float:
         case "shl" | "shr":
             return min(result, bits + 8) * op.args[1].type.bits * 0.55
         case "select":
-            return result * (0.85, 0.5, 0.05)[constants]
-    return result * 0.5
+            return result * (0.75, 0.2, 0.05)[constants]
+    return result * 0.25
