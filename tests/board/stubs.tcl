@@ -28,8 +28,6 @@ namespace eval stubs {
         one_of $key {IO_STANDARD VIRTUAL_PIN WEAK_PULL_UP_RESISTOR}
         record $key $port $value
     }
-    # In a .qsf, name[*] is every bit of a bus.
-    proc * {} { return {[*]} }
 
     proc get_ports {port} { record timed $port; return $port }
     proc create_clock {name_flag name period_flag period port} {

@@ -109,8 +109,7 @@ def test_a_project_places_every_port_and_times_its_clock(exports, case):
     if placed:
         assert dict(told["IO_STANDARD"]).keys() == placed.keys() == ports.keys()
     else:
-        virtual = {name + "[*]" * (bits != "1") for name, (_, bits) in ports.items()} - {"clk"}
-        assert dict(told["VIRTUAL_PIN"]).keys() == virtual
+        assert dict(told["VIRTUAL_PIN"]).keys() == ports.keys() - {"clk"}
     period = {"pins": "20.0", "awkward": "40.0", "no part": "5.0"}.get(case, "10.0")
     assert timing["clock"] == [("clk", period)]
 

@@ -12,9 +12,10 @@ from simulated_boards import SimulatedBoard, odd_ports_frames, odd_ports_model, 
 
 import onnx_fpga
 from onnx_fpga.cli import main
+from onnx_fpga.codegen.integration import registers
 from onnx_fpga.errors import RunnerError
 from onnx_fpga.hardware.boards import BOARDS
-from onnx_fpga.runtime.serial import link
+from onnx_fpga.runtime.serial import link, runner
 
 # A call starts with a request of 10 bytes, or up to 14 with escapes, and its reply of 8. The first
 # count takes 6 and 8 more.
@@ -82,6 +83,16 @@ def test_a_fault_is_seen_and_the_next_call_works(design, board, wire, after, fau
     getattr(board, wire).plant(after, FAULTS[fault])
     with pytest.raises(RunnerError, match=message):
         assert_runs(design, board)
+    assert_runs(design, board)
+
+
+def test_a_block_that_gives_nothing_times_out(design, board, monkeypatch):
+    with monkeypatch.context() as patch:
+        # Every count is read from a register that is always 0.
+        patch.setattr(registers, "count_register", lambda port: 1)
+        patch.setattr(runner, "REPLY_SECONDS", 0.1)
+        with pytest.raises(RunnerError, match="has moved no word"):
+            assert_runs(design, board)
     assert_runs(design, board)
 
 
