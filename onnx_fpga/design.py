@@ -89,7 +89,7 @@ class Design:
         """
         if waveform is None:
             return self._runners.run(inputs, runner)
-        _require_file(waveform, "the waveform", ".vcd")
+        _require_file(waveform, "the waveform", "a .vcd", ".vcd")
         return self._runners.run(inputs, runner, Path(waveform).absolute())
 
     def __call__(self, *inputs: ArrayLike, runner: str | None = None) -> Array | tuple[Array, ...]:
@@ -142,7 +142,7 @@ class Design:
         """Writes the report as one self-contained HTML page. `count` adds what `simulate` counts,
         which takes minutes for a large network, and a `runner` of "rtl" what it measures. Cycles
         that have been measured before are shown anyway."""
-        _require_file(path, "the page", ".html", ".htm")
+        _require_file(path, "the page", "an .html", ".html", ".htm")
         if runner is not None:
             self.simulate(runner)
         counted = self.simulate() if count else None
@@ -195,11 +195,10 @@ class Design:
         Folder(Path(folder), "onnx_fpga Verilog export", 1).write(self._runners.verilog(name))
 
 
-def _require_file(path: str | os.PathLike[str], what: str, *suffixes: str) -> None:
+def _require_file(path: str | os.PathLike[str], what: str, kind: str, *suffixes: str) -> None:
     if Path(path).suffix.lower() not in suffixes or not Path(path).parent.is_dir():
         raise FolderError(
-            f"cannot write {what} to {path}: name a file that ends in {suffixes[0]}, in a folder "
-            "that exists"
+            f"cannot write {what} to {path}: name {kind} file in a folder that exists"
         )
 
 

@@ -92,11 +92,7 @@ class Emulator(OpenClRunner):
             worker.call("build", source=str(target.with_suffix(".cl")), binary=str(target))
 
         binary = cached_build(".aocx", metadata.version(PACKAGE) + source, build)
-        try:
-            worker.call("load", binary=str(binary))
-        except RunnerError:
-            binary.unlink(missing_ok=True)  # A damaged build would fail every later run too.
-            raise
+        worker.call("load", binary=str(binary))
         return worker
 
     def launch(self, frames: int, buffers: Sequence[Array | None]) -> None:

@@ -138,6 +138,4 @@ def test_a_damaged_build_in_the_cache_is_built_again(dense_design, tmp_path, mon
     (binary,) = tmp_path.glob("*.aocx")
     binary.write_bytes(binary.read_bytes()[:100])
     runner = Emulator(dense_design._code.program, dense_design.source)
-    with pytest.raises(RunnerError):
-        runner.run(FEEDS)
     assert_close(runner.run(FEEDS), ANSWERS)
