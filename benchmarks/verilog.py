@@ -1,0 +1,35 @@
+"""A model as Verilog: its measured cycles, Yosys's counts and a routed clock, beside the estimate.
+
+python benchmarks/verilog.py MODEL.onnx [--board de10_nano] [--dsps 48] [--route]
+"""
+
+import argparse
+import sys
+
+import onnx_fpga
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("--board", default="pac_s10")
+    parser.add_argument("--dsps", type=int)
+    parser.add_argument("--route", action="store_true")
+    args = parser.parse_args()
+    design = onnx_fpga.compile(args.model, args.board, dsps=args.dsps, target="verilog")
+    report, measured = design.report(), design.simulate("rtl")
+    print(f"{measured}\nEstimated: {report.cycles_per_frame:,} and {report.latency_cycles:,}\n")
+    built = design.synthesise(route=args.route)
+    print(built)
+    faults = {
+        "cycles": abs(measured.cycles_per_frame / report.cycles_per_frame - 1) > 0.02,
+        "DSPs": abs(report.dsps - built.dsps) > 0.1 * built.dsps,
+        "RAM blocks": abs(report.ram_blocks - built.ram_blocks) > 0.1 * built.ram_blocks,
+        "logic": not report.logic_aluts[0] <= built.aluts <= report.logic_aluts[1],
+    }
+    if off := [name for name, is_off in faults.items() if is_off]:
+        sys.exit(f"The estimate is off for: {', '.join(off)}")
+
+
+if __name__ == "__main__":
+    main()
