@@ -85,9 +85,9 @@ def test_no_port_is_unknown_after_reset(model, tmp_path):
     sizes = {"in_bits": 4 * len(sent[0]), "out_bits": 4 * len(expected[0])}
     bench = BENCH.format(**sizes, in_words=len(sent), out_words=len(expected))
     (tmp_path / "bench.v").write_text(bench)
-    build = ["iverilog", "-g2001", "-o", "../bench", "../bench.v", *sources]
+    build = ["iverilog", "-g2001", "-o", "../sim", "../bench.v", *sources]
     subprocess.run(build, cwd=tmp_path / "rtl", check=True)
-    output = subprocess.check_output(["vvp", "../bench"], cwd=tmp_path / "rtl", text=True)
+    output = subprocess.check_output(["vvp", "../sim"], cwd=tmp_path / "rtl", text=True)
     assert "unknown" not in output
     words, lasts = zip(*re.findall(r"word (\w+) (\w)", output))
     assert list(words) == expected

@@ -36,7 +36,7 @@ def test_a_route_names_the_kernel_on_the_longest_path():
 
 @pytest.mark.parametrize(
     ("options", "problem"),
-    [({"tool": "vivado"}, "aoc, yosys"), ({"tool": "aoc", "route": True}, "option of yosys")],
+    [({"tool": "vivado"}, "use one of"), ({"tool": "aoc", "route": True}, "option of yosys")],
 )
 def test_bad_options_are_refused(options, problem):
     with pytest.raises(onnx_fpga.Error, match=problem):
