@@ -47,7 +47,7 @@ class _Transfer:
         words = self._words[self._moved :][: min(count, QUEUE_WORDS)]
         register = registers.data_register(self._port)
         if len(words) and self._is_output:
-            words.flat = np.frombuffer(link.exchange(register, len(words)), np.uint8)
+            words.flat[:] = np.frombuffer(link.exchange(register, len(words)), np.uint8)
         elif len(words):
             link.exchange(register, writes=words.tobytes())
         self._moved += len(words)
