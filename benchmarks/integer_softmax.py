@@ -10,7 +10,7 @@ import onnx
 import onnx_fpga
 from onnx_fpga.ir.types import Array
 from onnx_fpga.reporting.tables import format_table
-from onnx_fpga.tools.verification.sessions import onnxruntime_session
+from onnx_fpga.verification.sessions import onnxruntime_session
 
 ROWS = 2000
 

@@ -7,11 +7,11 @@ from onnx_fpga.frontend import Value, call_op, register_op
 from onnx_fpga.hardware.boards import Board
 from onnx_fpga.hardware.pins import Pins
 from onnx_fpga.ir.shape import Shape
-from onnx_fpga.tools.fixed_point.softmax import with_integer_softmax
-from onnx_fpga.tools.pytorch import from_torch
-from onnx_fpga.tools.quantise import quantise
-from onnx_fpga.tools.sweeps.explore import explore
-from onnx_fpga.tools.synthesis.reader import read_synthesis
+from onnx_fpga.pytorch import from_torch
+from onnx_fpga.quantisation.quantise import quantise
+from onnx_fpga.quantisation.softmax import with_integer_softmax
+from onnx_fpga.sweeps.explore import explore
+from onnx_fpga.synthesis.reader import read_synthesis
 
 __all__ = [
     "Board",

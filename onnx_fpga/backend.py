@@ -16,8 +16,8 @@ from onnx.backend import base
 from onnx_fpga.compiler import compile_graph
 from onnx_fpga.design import Design
 from onnx_fpga.errors import InputError, UnsupportedError
-from onnx_fpga.frontend.integers import byte_type
-from onnx_fpga.frontend.loading import ModelSource, load_model
+from onnx_fpga.frontend.algebra.integers import byte_type
+from onnx_fpga.frontend.model.loading import ModelSource, load_model
 from onnx_fpga.frontend.specialisation import specialise
 from onnx_fpga.hardware.boards import Board
 from onnx_fpga.hardware.targets import find_target

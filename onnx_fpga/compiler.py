@@ -26,25 +26,28 @@ from onnx_fpga.schedule.goals import require_clock, within_latency
 from onnx_fpga.schedule.matching import brought_up_to_date
 from onnx_fpga.schedule.pipeline import Pipeline
 from onnx_fpga.schedule.search import schedule_graph
-from onnx_fpga.transformations.graph.affine_folding import fold_affine
-from onnx_fpga.transformations.graph.block_scale_fusion import fuse_block_scales
-from onnx_fpga.transformations.graph.caches import append_to_caches
-from onnx_fpga.transformations.graph.elementwise_fusion import fuse_elementwise
-from onnx_fpga.transformations.graph.epilogue_fusion import fuse_epilogues
-from onnx_fpga.transformations.graph.history import delay_histories
-from onnx_fpga.transformations.graph.on_chip_constants import constants_to_chip
-from onnx_fpga.transformations.graph.operand_replay import replay_long_operands
-from onnx_fpga.transformations.graph.quantiser_hoisting import hoist_quantisers
-from onnx_fpga.transformations.graph.requantisation import is_quantiser, requantise_in_integers
-from onnx_fpga.transformations.graph.requantiser_gathering import gather_requantisers
-from onnx_fpga.transformations.graph.reshape_elimination import eliminate_reshapes
-from onnx_fpga.transformations.graph.round_constants import version_constants
-from onnx_fpga.transformations.graph.shared_heads import share_heads
-from onnx_fpga.transformations.graph.state_splitting import split_states
-from onnx_fpga.transformations.graph.stream_order import choose_stream_order
-from onnx_fpga.transformations.graph.transpose_spilling import spill_transposes
-from onnx_fpga.transformations.graph.view_merging import merge_views
-from onnx_fpga.transformations.graph.window_fusion import fuse_windows
+from onnx_fpga.transformations.graph.feedback.history import delay_histories
+from onnx_fpga.transformations.graph.feedback.round_constants import version_constants
+from onnx_fpga.transformations.graph.feedback.state_splitting import split_states
+from onnx_fpga.transformations.graph.fusion.affine_folding import fold_affine
+from onnx_fpga.transformations.graph.fusion.block_scale_fusion import fuse_block_scales
+from onnx_fpga.transformations.graph.fusion.elementwise_fusion import fuse_elementwise
+from onnx_fpga.transformations.graph.fusion.epilogue_fusion import fuse_epilogues
+from onnx_fpga.transformations.graph.fusion.window_fusion import fuse_windows
+from onnx_fpga.transformations.graph.integers.quantiser_hoisting import hoist_quantisers
+from onnx_fpga.transformations.graph.integers.requantisation import (
+    is_quantiser,
+    requantise_in_integers,
+)
+from onnx_fpga.transformations.graph.integers.requantiser_gathering import gather_requantisers
+from onnx_fpga.transformations.graph.layout.on_chip_constants import constants_to_chip
+from onnx_fpga.transformations.graph.layout.reshape_elimination import eliminate_reshapes
+from onnx_fpga.transformations.graph.layout.shared_heads import share_heads
+from onnx_fpga.transformations.graph.layout.stream_order import choose_stream_order
+from onnx_fpga.transformations.graph.layout.view_merging import merge_views
+from onnx_fpga.transformations.graph.memory.caches import append_to_caches
+from onnx_fpga.transformations.graph.memory.operand_replay import replay_long_operands
+from onnx_fpga.transformations.graph.memory.transpose_spilling import spill_transposes
 from onnx_fpga.transformations.pipeline.cache_splitting import split_caches
 from onnx_fpga.transformations.pipeline.chain_joining import join_chains
 from onnx_fpga.transformations.pipeline.cycle_closing import close_cycles

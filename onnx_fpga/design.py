@@ -16,8 +16,9 @@ from onnx_fpga.codegen.program import TensorSpec
 from onnx_fpga.codegen.sycl.project import project_files
 from onnx_fpga.compiler import Compiled, PassHook, compile_graph
 from onnx_fpga.errors import FolderError, InputError, ModelError
+from onnx_fpga.export import export_files
 from onnx_fpga.frontend import ModelSource, import_model
-from onnx_fpga.frontend.loading import load_model
+from onnx_fpga.frontend.model.loading import load_model
 from onnx_fpga.hardware.boards import Board
 from onnx_fpga.hardware.targets import find_target
 from onnx_fpga.ir.types import Array
@@ -25,21 +26,20 @@ from onnx_fpga.reporting.page.document import notebook_summary, report_page
 from onnx_fpga.reporting.report import Report, remedy
 from onnx_fpga.reporting.simulation import Simulation
 from onnx_fpga.runtime.runners import Runners, default_runner
+from onnx_fpga.saving.folder import Folder, writing_to
+from onnx_fpga.saving.format import design_folder, read_design, write_design
 from onnx_fpga.schedule.choices import Choices, ScheduleSource
 from onnx_fpga.schedule.goals import cycles_for
-from onnx_fpga.tools.export import export_files
-from onnx_fpga.tools.saving.folder import Folder, writing_to
-from onnx_fpga.tools.saving.format import design_folder, read_design, write_design
-from onnx_fpga.tools.synthesis.aoc import Builds
-from onnx_fpga.tools.synthesis.quartus import run_quartus
-from onnx_fpga.tools.synthesis.quartus_result import QuartusSynthesis
-from onnx_fpga.tools.synthesis.reader import read_synthesis
-from onnx_fpga.tools.synthesis.result import Synthesis
-from onnx_fpga.tools.synthesis.tools import chosen_tool
-from onnx_fpga.tools.synthesis.yosys import run_yosys
-from onnx_fpga.tools.synthesis.yosys_result import YosysSynthesis
-from onnx_fpga.tools.verification.comparison import Verification
-from onnx_fpga.tools.verification.verify import verify
+from onnx_fpga.synthesis.aoc import Builds
+from onnx_fpga.synthesis.quartus import run_quartus
+from onnx_fpga.synthesis.quartus_result import QuartusSynthesis
+from onnx_fpga.synthesis.reader import read_synthesis
+from onnx_fpga.synthesis.result import Synthesis
+from onnx_fpga.synthesis.tools import chosen_tool
+from onnx_fpga.synthesis.yosys import run_yosys
+from onnx_fpga.synthesis.yosys_result import YosysSynthesis
+from onnx_fpga.verification.comparison import Verification
+from onnx_fpga.verification.verify import verify
 
 
 class Design:

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import onnx_fpga
-from onnx_fpga.tools.commands import COMMANDS
+from onnx_fpga.cli import COMMANDS
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 

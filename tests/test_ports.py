@@ -12,7 +12,7 @@ from passes import transformed
 import onnx_fpga
 from onnx_fpga.cli import main
 from onnx_fpga.errors import InputError, ModelError
-from onnx_fpga.transformations.graph.stream_order import choose_stream_order
+from onnx_fpga.transformations.graph.layout.stream_order import choose_stream_order
 
 CHANNELS_LAST = (0, 2, 3, 1)
 MEAN_OF_BATCH = parse_model(

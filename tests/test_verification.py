@@ -12,8 +12,8 @@ from onnx_fpga.cli import main
 from onnx_fpga.errors import InputError, ModelError, UnsupportedError
 from onnx_fpga.expansions.matvec import MatVec
 from onnx_fpga.frontend import registry
-from onnx_fpga.tools.verification.bisection import first_difference
-from onnx_fpga.tools.verification.comparison import compare
+from onnx_fpga.verification.bisection import first_difference
+from onnx_fpga.verification.comparison import compare
 
 TEXT = """g (float[n, 8] x) => (float[n, 4] y) {
     [first] a = MatMul(x, v)  [act] b = Tanh(a)  [second] c = MatMul(b, w)  [last] y = Neg(c) }"""

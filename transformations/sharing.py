@@ -12,8 +12,8 @@ from onnx_fpga.schedule.choices import Choices
 from onnx_fpga.schedule.layers import MAX_PERIOD
 from onnx_fpga.schedule.naming import layers_of, named_roles
 from onnx_fpga.schedule.pipeline import Pipeline
-from onnx_fpga.transformations.graph.block_sharing import share_blocks
-from onnx_fpga.transformations.graph.tiling import tile_wide_tensors
+from onnx_fpga.transformations.graph.forms.block_sharing import share_blocks
+from onnx_fpga.transformations.graph.forms.tiling import tile_wide_tensors
 
 # The layers of a shared block take turns, so sharing cannot beat DSPs that are busier than this.
 _BUSY_ENOUGH = 0.25

@@ -7,18 +7,18 @@ import onnx
 from numpy.typing import ArrayLike
 
 from onnx_fpga.errors import Error, UnsupportedError
-from onnx_fpga.frontend.batches import Proof, Recording, Unproved
-from onnx_fpga.frontend.builder import Builder
-from onnx_fpga.frontend.containers import Item, Series
-from onnx_fpga.frontend.inputs import Inputs, declared_type, require_stream_type
-from onnx_fpga.frontend.integers import declared_as
-from onnx_fpga.frontend.loading import ModelSource, load_model
+from onnx_fpga.frontend.algebra.integers import declared_as
+from onnx_fpga.frontend.batches.proof import Proof, Recording, Unproved
+from onnx_fpga.frontend.batches.samples import SAMPLES
 from onnx_fpga.frontend.lowering import MissingOp, Scope, Watcher, lower_graph, opset_versions
-from onnx_fpga.frontend.samples import SAMPLES
-from onnx_fpga.frontend.state import checked_state, with_state
-from onnx_fpga.frontend.structure import check_expanded_size, local_functions
+from onnx_fpga.frontend.model.inputs import Inputs, declared_type, require_stream_type
+from onnx_fpga.frontend.model.loading import ModelSource, load_model
+from onnx_fpga.frontend.model.state import checked_state, with_state
+from onnx_fpga.frontend.model.structure import check_expanded_size, local_functions
 from onnx_fpga.frontend.unsupported import refusal
-from onnx_fpga.frontend.value import Value
+from onnx_fpga.frontend.values.builder import Builder
+from onnx_fpga.frontend.values.containers import Item, Series
+from onnx_fpga.frontend.values.value import Value
 from onnx_fpga.ir.graph import Graph, Port
 
 

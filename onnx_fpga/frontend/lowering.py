@@ -15,18 +15,18 @@ from onnx import helper, numpy_helper
 
 from onnx_fpga.errors import Error, ModelError, UnsupportedError
 from onnx_fpga.frontend import schemas
-from onnx_fpga.frontend.builder import current
-from onnx_fpga.frontend.containers import CONTAINER_OPS, Item, Series
-from onnx_fpga.frontend.loading import read_sparse_tensor, read_tensor
-from onnx_fpga.frontend.registry import BUILT_IN_OPS, USER_OPS, canonical_domain
-from onnx_fpga.frontend.structure import (
+from onnx_fpga.frontend.model.loading import read_sparse_tensor, read_tensor
+from onnx_fpga.frontend.model.structure import (
     Functions,
     called_function,
     label,
     needed_in_order,
     subgraphs,
 )
-from onnx_fpga.frontend.value import Value
+from onnx_fpga.frontend.registry import BUILT_IN_OPS, USER_OPS, canonical_domain
+from onnx_fpga.frontend.values.builder import current
+from onnx_fpga.frontend.values.containers import CONTAINER_OPS, Item, Series
+from onnx_fpga.frontend.values.value import Value
 from onnx_fpga.ir.graph import Origin
 
 _signature = functools.cache(inspect.signature)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from onnx_fpga.frontend.value import Function
+from onnx_fpga.frontend.values.value import Function
 
 # A domain and an op type.
 OpKey: TypeAlias = tuple[str, str]

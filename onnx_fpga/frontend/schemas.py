@@ -8,10 +8,10 @@ import onnx
 from onnx import defs, helper, numpy_helper, shape_inference
 
 from onnx_fpga.errors import InvalidShapeError, ModelError, UnsupportedError
-from onnx_fpga.frontend import limits
-from onnx_fpga.frontend.integers import byte_type
+from onnx_fpga.frontend.algebra.integers import byte_type
 from onnx_fpga.frontend.registry import canonical_domain
-from onnx_fpga.frontend.value import Value
+from onnx_fpga.frontend.values import limits
+from onnx_fpga.frontend.values.value import Value
 
 # onnx's type stubs leave out the members of OpSchema that give function bodies.
 SchemaWithBodies: TypeAlias = Any

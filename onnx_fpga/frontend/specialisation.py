@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import onnx
 
-from onnx_fpga.frontend.builder import Builder
+from onnx_fpga.frontend.algebra.integers import byte_type
 from onnx_fpga.frontend.importer import Importer
-from onnx_fpga.frontend.integers import byte_type
+from onnx_fpga.frontend.values.builder import Builder
 from onnx_fpga.ir.graph import Graph
 from onnx_fpga.ir.types import Array
 

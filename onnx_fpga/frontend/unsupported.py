@@ -8,8 +8,14 @@ import onnx
 from onnx_fpga.errors import UnsupportedError
 from onnx_fpga.frontend import schemas
 from onnx_fpga.frontend.lowering import MissingOp, Scope
+from onnx_fpga.frontend.model.structure import (
+    called_function,
+    label,
+    needed_in_order,
+    reads,
+    subgraphs,
+)
 from onnx_fpga.frontend.registry import BUILT_IN_OPS, USER_OPS, canonical_domain
-from onnx_fpga.frontend.structure import called_function, label, needed_in_order, reads, subgraphs
 
 _DATA_DEPENDENT_SHAPES = frozenset({"NonMaxSuppression", "NonZero", "Unique"})
 _CPU_LAYOUT_DOMAIN = "com.microsoft.nchwc"

@@ -15,7 +15,7 @@ from simulated_boards import odd_ports_model
 import onnx_fpga
 from onnx_fpga.cli import main
 from onnx_fpga.errors import SynthesisError
-from onnx_fpga.tools.synthesis.yosys_result import Estimate, Route, YosysSynthesis
+from onnx_fpga.synthesis.yosys_result import Estimate, Route, YosysSynthesis
 
 REPORTS = SHARED / "quartus_reports"
 needs_reports = pytest.mark.skipif(not REPORTS.exists(), reason="needs the shared reports")

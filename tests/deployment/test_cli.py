@@ -95,7 +95,7 @@ def test_a_warning_and_ctrl_c_are_a_line_each(cli, monkeypatch):
         warnings.warn("it does\nnot fit", stacklevel=1)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("onnx_fpga.tools.commands.options.compile", interrupted)
+    monkeypatch.setattr("onnx_fpga.cli.options.compile", interrupted)
     assert cli("report model.onnx") == (130, "", "warning: it does not fit\ninterrupted\n")
 
 

@@ -8,8 +8,8 @@ from saved_designs import TINY_BOARD, dense_model
 
 import onnx_fpga
 from onnx_fpga.cli import main
-from onnx_fpga.tools.sweeps.point import Result
-from onnx_fpga.tools.sweeps.sweep import Sweep
+from onnx_fpga.sweeps.point import Result
+from onnx_fpga.sweeps.sweep import Sweep
 
 MODEL = parse_model("g (float[1, 32] x) => (float[1, 32] y) { y = MatMul(x, w) }", w=(32, 32))
 
@@ -64,7 +64,7 @@ def test_a_stopped_sweep_resumes_unless_the_model_changed(tmp_path, monkeypatch)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr("onnx_fpga.tools.sweeps.explore.progress", stop_after_one)
+        patch.setattr("onnx_fpga.sweeps.explore.progress", stop_after_one)
         onnx_fpga.explore(MODEL, tmp_path, dsps=[8, 16, 32], executor=Inline())
     for model, remaining in ((MODEL, 2), (dense_model(), 3)):
         sweep = onnx_fpga.explore(model, tmp_path, dsps=[8, 16, 32], executor=(again := Inline()))

@@ -10,11 +10,11 @@ from designs import assert_sound
 from saved_designs import dense_model
 
 import onnx_fpga
+from onnx_fpga.cli.arrays import read_inputs
 from onnx_fpga.errors import FolderError, InputError, RunnerError, ScheduleError
 from onnx_fpga.runtime.cache import cached_build
-from onnx_fpga.tools.commands.arrays import read_inputs
-from onnx_fpga.tools.sweeps.point import Result
-from onnx_fpga.tools.sweeps.sweep import Sweep
+from onnx_fpga.sweeps.point import Result
+from onnx_fpga.sweeps.sweep import Sweep
 
 
 def test_a_simulator_build_that_was_cut_short_is_made_again(saved, tmp_path, monkeypatch):

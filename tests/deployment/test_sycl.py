@@ -26,7 +26,7 @@ import onnx_fpga
 from onnx_fpga.codegen.program import Program
 from onnx_fpga.hardware.boards import BOARDS
 from onnx_fpga.runtime.emulator import find_emulator
-from onnx_fpga.tools.saving.format_1 import respelled
+from onnx_fpga.saving.format_1 import respelled
 
 ICPX = shutil.which(os.environ.get("ICPX") or "icpx")
 needs_icpx = pytest.mark.skipif(not ICPX, reason="no icpx on PATH or in ICPX: see .ci/install-sycl")

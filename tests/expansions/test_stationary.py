@@ -14,7 +14,7 @@ from onnx_fpga.compiler import graph_passes
 from onnx_fpga.frontend import import_model
 from onnx_fpga.hardware.targets import find_target
 from onnx_fpga.transformations import sharing
-from onnx_fpga.transformations.graph import tiling
+from onnx_fpga.transformations.graph.forms import tiling
 
 CONVOLUTION = parse_model(
     """g (float[1, 6, 8, 24] x) => (y) {

@@ -16,9 +16,10 @@ from onnx_fpga.hardware.targets import find_target
 from onnx_fpga.ir.feedback import Carry
 from onnx_fpga.ir.formula import Formula
 from onnx_fpga.ir.types import INT32
-from onnx_fpga.transformations.graph import block_scale_fusion, caches
-from onnx_fpga.transformations.graph.block_sharing import share_blocks
-from onnx_fpga.transformations.graph.formula_merging import looked_up, merge_formulas
+from onnx_fpga.transformations.graph.forms.block_sharing import share_blocks
+from onnx_fpga.transformations.graph.forms.formula_merging import looked_up, merge_formulas
+from onnx_fpga.transformations.graph.fusion import block_scale_fusion
+from onnx_fpga.transformations.graph.memory import caches
 from onnx_fpga.transformations.pipeline.guest_hosting import host_guests
 
 _BLOCK = "[product{n}] p{n} = MatMul(x{n}, w{n})  r{n} = Relu(p{n})  x{m} = Add(x{n}, r{n})"

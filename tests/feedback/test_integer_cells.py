@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 from onnxruntime.quantization import QuantType, quantize_dynamic
 
 import onnx_fpga
-from onnx_fpga.tools.fixed_point.cells import with_cells_as_scans
+from onnx_fpga.quantisation.cells import with_cells_as_scans
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 STEPS, FEATURES, UNITS = 5, 3, 4

@@ -10,7 +10,7 @@ from streams import STATE, assert_streams, streamed_frames, streaming
 
 import onnx_fpga
 from onnx_fpga.hardware.boards import BOARDS
-from onnx_fpga.transformations.graph import operand_replay
+from onnx_fpga.transformations.graph.memory import operand_replay
 
 
 def with_ram(blocks, like="pac_s10"):

@@ -6,8 +6,9 @@ from designs import build
 from models import assert_close, parse_model, reference, seeded, seeded_feeds
 
 from onnx_fpga.errors import InputError, InvalidShapeError, LimitError, UnsupportedError
-from onnx_fpga.frontend import NeedsConstant, import_model, limits
+from onnx_fpga.frontend import NeedsConstant, import_model
 from onnx_fpga.frontend.specialisation import specialise
+from onnx_fpga.frontend.values import limits
 
 NUMBERS = {"zero": np.float32(0), "first": 0, "one": 1, "last": -1, "go": True, "sizes": [1, 5]}
 

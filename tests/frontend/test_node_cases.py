@@ -12,7 +12,7 @@ import onnx
 from onnx.backend.test.loader import load_model_tests
 
 from onnx_fpga.errors import Error
-from onnx_fpga.frontend.integers import byte_type
+from onnx_fpga.frontend.algebra.integers import byte_type
 from onnx_fpga.frontend.specialisation import specialise
 
 EXCEPTIONS = Path(__file__).with_name("node_case_exceptions.txt")

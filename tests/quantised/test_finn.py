@@ -11,7 +11,7 @@ import onnx_fpga
 from onnx_fpga.compiler import graph_passes
 from onnx_fpga.frontend import import_model
 from onnx_fpga.ir.ops import MatMul
-from onnx_fpga.tools.verification.reference import Reference
+from onnx_fpga.verification.reference import Reference
 
 QONNX = "qonnx.custom_op.general"
 E4M3 = onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.FLOAT8E4M3FN)

@@ -15,8 +15,8 @@ from passes import ready_to_schedule
 
 import onnx_fpga
 from onnx_fpga.frontend import import_model
-from onnx_fpga.frontend.integers import byte_type
-from onnx_fpga.tools.verification.reference import Reference
+from onnx_fpga.frontend.algebra.integers import byte_type
+from onnx_fpga.verification.reference import Reference
 
 QONNX = "qonnx.custom_op.general"
 ROUNDINGS = {

@@ -7,7 +7,7 @@ import pytest
 from models import SHARED, assert_close, parse_model, reference, seeded
 
 import onnx_fpga
-from onnx_fpga.tools.quantise import quantise
+from onnx_fpga.quantisation.quantise import quantise
 
 NETWORK = """g (float[N, 2, 8, 8] x) => (float[N, 5] y) {
     c = Conv<pads = [1, 1, 1, 1]>(x, w, b)

@@ -9,7 +9,7 @@ from passes import TARGET
 from onnx_fpga.compiler import graph_passes
 from onnx_fpga.frontend import import_model
 from onnx_fpga.ir.ops import MatMul
-from onnx_fpga.transformations.graph.staircases import Staircase
+from onnx_fpga.transformations.graph.integers.staircases import Staircase
 
 
 def codes(shape, dtype, bound=None):

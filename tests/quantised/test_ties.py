@@ -7,7 +7,7 @@ from models import parse_model, seeded
 import onnx_fpga
 from onnx_fpga import MismatchError, call_op, register_op
 from onnx_fpga.frontend import registry
-from onnx_fpga.tools.quantise import quantise
+from onnx_fpga.quantisation.quantise import quantise
 
 F32 = np.float32
 HEADER = """<ir_version: 10,

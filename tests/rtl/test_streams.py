@@ -16,8 +16,8 @@ from rtl_designs import (
     to_verilog,
 )
 
+from onnx_fpga.quantisation.quantise import quantise
 from onnx_fpga.runtime.rtl.runner import Conditions
-from onnx_fpga.tools.quantise import quantise
 
 GRAPHS = int(os.environ.get("RTL_GRAPHS", 3))
 pytestmark = pytest.mark.filterwarnings("ignore:the design does not fit")

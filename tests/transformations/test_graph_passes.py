@@ -17,15 +17,15 @@ from onnx_fpga.frontend import import_model
 from onnx_fpga.hardware.targets import find_target
 from onnx_fpga.ir.ops import Map
 from onnx_fpga.ir.view import View
-from onnx_fpga.transformations.graph.affine_folding import fold_affine
-from onnx_fpga.transformations.graph.elementwise_fusion import fuse_elementwise
-from onnx_fpga.transformations.graph.epilogue_fusion import fuse_epilogues
-from onnx_fpga.transformations.graph.on_chip_constants import constants_to_chip
-from onnx_fpga.transformations.graph.reshape_elimination import eliminate_reshapes
-from onnx_fpga.transformations.graph.stream_order import choose_stream_order
-from onnx_fpga.transformations.graph.transpose_spilling import spill_transposes
-from onnx_fpga.transformations.graph.view_merging import merge_views
-from onnx_fpga.transformations.graph.window_fusion import fuse_windows
+from onnx_fpga.transformations.graph.fusion.affine_folding import fold_affine
+from onnx_fpga.transformations.graph.fusion.elementwise_fusion import fuse_elementwise
+from onnx_fpga.transformations.graph.fusion.epilogue_fusion import fuse_epilogues
+from onnx_fpga.transformations.graph.fusion.window_fusion import fuse_windows
+from onnx_fpga.transformations.graph.layout.on_chip_constants import constants_to_chip
+from onnx_fpga.transformations.graph.layout.reshape_elimination import eliminate_reshapes
+from onnx_fpga.transformations.graph.layout.stream_order import choose_stream_order
+from onnx_fpga.transformations.graph.layout.view_merging import merge_views
+from onnx_fpga.transformations.graph.memory.transpose_spilling import spill_transposes
 
 ORDERED = eliminate_reshapes, choose_stream_order
 SHARED_RESHAPE = parse_model(

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 
 from onnx_fpga.errors import UnsupportedError
-from onnx_fpga.frontend.builder import current, require_choice
-from onnx_fpga.frontend.integers import per_tensor
+from onnx_fpga.frontend.algebra.integers import per_tensor
+from onnx_fpga.frontend.algebra.tensors import full
 from onnx_fpga.frontend.lowering import call_op
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.tensors import full
-from onnx_fpga.frontend.value import Value, apply, clamp, integer, where, widened
+from onnx_fpga.frontend.values.builder import current, require_choice
+from onnx_fpga.frontend.values.value import Value, apply, clamp, integer, where, widened
 from onnx_fpga.ir.types import BOOL, INT64, extremes
 
 # The activations that an op may name in an attribute, and the parameters of each, in order.

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from onnx_fpga.errors import UnsupportedError
-from onnx_fpga.frontend import tensors
-from onnx_fpga.frontend.builder import require, require_choice
+from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.algebra.products import matmul
+from onnx_fpga.frontend.algebra.tensors import concat, iota, pick, select
 from onnx_fpga.frontend.ops.indexing import gather, tensor_scatter
 from onnx_fpga.frontend.ops.normalisation import softmax
 from onnx_fpga.frontend.ops.qoperator import matmul_integer_to_float
-from onnx_fpga.frontend.products import matmul
 from onnx_fpga.frontend.registry import MICROSOFT, built_in
-from onnx_fpga.frontend.tensors import concat, iota, pick, select
-from onnx_fpga.frontend.value import Value, apply, integer, where, widened
+from onnx_fpga.frontend.values.builder import require, require_choice
+from onnx_fpga.frontend.values.value import Value, apply, integer, where, widened
 from onnx_fpga.ir.types import INT32, INT64
 
 _MASKED = -10000.0

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from onnx_fpga.errors import UnsupportedError
-from onnx_fpga.frontend import class_scores, tensors
-from onnx_fpga.frontend.builder import require, require_choice
+from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.algebra.products import matmul
+from onnx_fpga.frontend.classical import class_scores
 from onnx_fpga.frontend.ops.indexing import gather
-from onnx_fpga.frontend.products import matmul
 from onnx_fpga.frontend.registry import ML, built_in
-from onnx_fpga.frontend.value import Value, apply, equal, is_nan, where
+from onnx_fpga.frontend.values.builder import require, require_choice
+from onnx_fpga.frontend.values.value import Value, apply, equal, is_nan, where
 from onnx_fpga.ir.types import FLOAT32, INT32, INT64, Array
 
 # Integer keys that lie within this range are looked up in a table, and not compared.

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx_fpga.frontend import limits, tensors
-from onnx_fpga.frontend.builder import require
-from onnx_fpga.frontend.loading import element_type
+from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.model.loading import element_type
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.value import Value, equal, integers
+from onnx_fpga.frontend.values import limits
+from onnx_fpga.frontend.values.builder import require
+from onnx_fpga.frontend.values.value import Value, equal, integers
 from onnx_fpga.ir.types import FLOAT32, INT64
 
 

@@ -6,16 +6,17 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from onnx_fpga.errors import InvalidShapeError, LimitError, ModelError, UnsupportedError
-from onnx_fpga.frontend import limits, tensors
-from onnx_fpga.frontend.builder import NeedsConstant, current, require
-from onnx_fpga.frontend.containers import NOTHING, Item, Series, unpacked
-from onnx_fpga.frontend.loops import rolled
+from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.algebra.loops import rolled
+from onnx_fpga.frontend.algebra.tensors import checked_axis
 from onnx_fpga.frontend.lowering import Subgraph
+from onnx_fpga.frontend.model.structure import needed_in_order, reads
 from onnx_fpga.frontend.ops.indexing import gather
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.structure import needed_in_order, reads
-from onnx_fpga.frontend.tensors import checked_axis
-from onnx_fpga.frontend.value import Value, integer, where
+from onnx_fpga.frontend.values import limits
+from onnx_fpga.frontend.values.builder import NeedsConstant, current, require
+from onnx_fpga.frontend.values.containers import NOTHING, Item, Series, unpacked
+from onnx_fpga.frontend.values.value import Value, integer, where
 from onnx_fpga.ir.types import INT64
 
 

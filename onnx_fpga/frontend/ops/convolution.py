@@ -4,12 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx_fpga.frontend import limits, tensors
-from onnx_fpga.frontend.builder import require, require_choice
-from onnx_fpga.frontend.products import grouped_product
-from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.value import Value, integers
-from onnx_fpga.frontend.windows import (
+from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.algebra.products import grouped_product
+from onnx_fpga.frontend.algebra.windows import (
     AUTO_PADS,
     Slide,
     convolution_windows,
@@ -17,6 +14,10 @@ from onnx_fpga.frontend.windows import (
     per_axis,
     slides,
 )
+from onnx_fpga.frontend.registry import built_in
+from onnx_fpga.frontend.values import limits
+from onnx_fpga.frontend.values.builder import require, require_choice
+from onnx_fpga.frontend.values.value import Value, integers
 from onnx_fpga.ir.shape import Shape
 
 

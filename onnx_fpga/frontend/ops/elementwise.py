@@ -7,18 +7,18 @@ import numpy as np
 from onnx import defs, helper
 
 from onnx_fpga.frontend import schemas
-from onnx_fpga.frontend.builder import current, require, require_choice
-from onnx_fpga.frontend.integers import (
+from onnx_fpga.frontend.algebra.integers import (
     byte_type,
     code_span,
     declared_as,
     scaled_multiply,
     scaled_where,
 )
-from onnx_fpga.frontend.loading import element_type
+from onnx_fpga.frontend.algebra.tensors import broadcast_to, divide
+from onnx_fpga.frontend.model.loading import element_type
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.tensors import broadcast_to, divide
-from onnx_fpga.frontend.value import (
+from onnx_fpga.frontend.values.builder import current, require, require_choice
+from onnx_fpga.frontend.values.value import (
     Value,
     apply,
     broadcast_shape,

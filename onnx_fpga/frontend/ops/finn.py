@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx_fpga.frontend import tensors
-from onnx_fpga.frontend.builder import require, require_choice
-from onnx_fpga.frontend.integers import per_tensor
+from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.algebra.integers import per_tensor
+from onnx_fpga.frontend.algebra.products import matmul
+from onnx_fpga.frontend.algebra.windows import convolution_windows, slides, with_channels_last
 from onnx_fpga.frontend.ops.convolution import conv
 from onnx_fpga.frontend.ops.normalisation import batch_normalization
 from onnx_fpga.frontend.ops.pooling import max_pool, pool
 from onnx_fpga.frontend.ops.qonnx import on_grid
-from onnx_fpga.frontend.products import matmul
 from onnx_fpga.frontend.registry import built_in, built_in_qonnx
-from onnx_fpga.frontend.value import Value, apply, where
-from onnx_fpga.frontend.windows import convolution_windows, slides, with_channels_last
+from onnx_fpga.frontend.values.builder import require, require_choice
+from onnx_fpga.frontend.values.value import Value, apply, where
 from onnx_fpga.ir.types import FLOAT64, INT32, Array
 
 # Up to 4 bits of result, a comparison for each threshold is smaller than a search.

@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from onnx_fpga.frontend import tensors
-from onnx_fpga.frontend.builder import require, require_choice
+from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.algebra.products import matmul
 from onnx_fpga.frontend.ops import activations
 from onnx_fpga.frontend.ops.convolution import conv
 from onnx_fpga.frontend.ops.indexing import gather
 from onnx_fpga.frontend.ops.linear import gemm
 from onnx_fpga.frontend.ops.normalisation import layer_normalization, rms_normalization
 from onnx_fpga.frontend.ops.quantisation import dequantize_linear
-from onnx_fpga.frontend.products import matmul
 from onnx_fpga.frontend.registry import MICROSOFT, built_in
-from onnx_fpga.frontend.value import Value, equal, widened
+from onnx_fpga.frontend.values.builder import require, require_choice
+from onnx_fpga.frontend.values.value import Value, equal, widened
 from onnx_fpga.ir.types import INT32
 
 _EPSILON = 1e-12

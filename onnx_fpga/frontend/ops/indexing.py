@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnx_fpga.frontend import limits, tensors
-from onnx_fpga.frontend.builder import current, require, require_choice
+from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.algebra.tensors import around, checked_axis, iota, move_axis, resized
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.tensors import around, checked_axis, iota, move_axis, resized
-from onnx_fpga.frontend.value import Value, apply, emit, equal, integer, where, widened
+from onnx_fpga.frontend.values import limits
+from onnx_fpga.frontend.values.builder import current, require, require_choice
+from onnx_fpga.frontend.values.value import Value, apply, emit, equal, integer, where, widened
 from onnx_fpga.ir.ops import Combiner, Scatter
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import INT64, Array

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Hashable
 
-from onnx_fpga.frontend.builder import require
-from onnx_fpga.frontend.products import Labels, arrange, contract, matmul, without_units
+from onnx_fpga.frontend.algebra.products import Labels, arrange, contract, matmul, without_units
+from onnx_fpga.frontend.algebra.tensors import broadcast_to, move_axis, reduce, view
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.tensors import broadcast_to, move_axis, reduce, view
-from onnx_fpga.frontend.value import Value, broadcast_shape, widened
+from onnx_fpga.frontend.values.builder import require
+from onnx_fpga.frontend.values.value import Value, broadcast_shape, widened
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import FLOAT64
 from onnx_fpga.ir.view import Index

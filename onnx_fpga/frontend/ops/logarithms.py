@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from onnx_fpga.frontend.builder import current
+from onnx_fpga.frontend.algebra.tensors import reduce
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.tensors import reduce
-from onnx_fpga.frontend.value import Value, apply, equal, where, widened
+from onnx_fpga.frontend.values.builder import current
+from onnx_fpga.frontend.values.value import Value, apply, equal, where, widened
 from onnx_fpga.ir.graph import Node, Tensor
 from onnx_fpga.ir.ops import Map, Reduce
 

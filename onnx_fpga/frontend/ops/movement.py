@@ -5,12 +5,12 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from onnx_fpga.frontend import tensors
-from onnx_fpga.frontend.builder import current, require, require_choice
-from onnx_fpga.frontend.containers import Item
+from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.algebra.tensors import checked_axes, checked_axis
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.tensors import checked_axes, checked_axis
-from onnx_fpga.frontend.value import Value, broadcast_shape, integers, where
+from onnx_fpga.frontend.values.builder import current, require, require_choice
+from onnx_fpga.frontend.values.containers import Item
+from onnx_fpga.frontend.values.value import Value, broadcast_shape, integers, where
 from onnx_fpga.ir.shape import Shape, ceil_div
 from onnx_fpga.ir.types import BOOL, INT64
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
-from onnx_fpga.frontend import tensors
-from onnx_fpga.frontend.builder import current, require, require_choice
-from onnx_fpga.frontend.loading import element_type
+from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.algebra.tensors import checked_axis, mean, reduce
+from onnx_fpga.frontend.model.loading import element_type
 from onnx_fpga.frontend.ops.elementwise import power
 from onnx_fpga.frontend.ops.logarithms import log_sum_exp_shifted
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.tensors import checked_axis, mean, reduce
-from onnx_fpga.frontend.value import Value, apply, equal, where, widened
+from onnx_fpga.frontend.values.builder import current, require, require_choice
+from onnx_fpga.frontend.values.value import Value, apply, equal, where, widened
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import FLOAT32, FLOAT64, working_type
 from onnx_fpga.ir.view import Index

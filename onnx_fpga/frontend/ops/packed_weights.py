@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from onnx_fpga.frontend import limits, tensors
-from onnx_fpga.frontend.builder import require, require_choice
-from onnx_fpga.frontend.integers import byte_type, dequantise
+from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.algebra.integers import byte_type, dequantise
+from onnx_fpga.frontend.algebra.products import matmul
+from onnx_fpga.frontend.algebra.tensors import checked_axis
 from onnx_fpga.frontend.ops.indexing import gather
 from onnx_fpga.frontend.ops.quantisation import UINT8
-from onnx_fpga.frontend.products import matmul
 from onnx_fpga.frontend.registry import MICROSOFT, built_in
-from onnx_fpga.frontend.tensors import checked_axis
-from onnx_fpga.frontend.value import Value, where
+from onnx_fpga.frontend.values import limits
+from onnx_fpga.frontend.values.builder import require, require_choice
+from onnx_fpga.frontend.values.value import Value, where
 from onnx_fpga.ir.shape import ceil_div
 from onnx_fpga.ir.types import FLOAT32
 

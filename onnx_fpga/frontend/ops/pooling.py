@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx_fpga.errors import UnsupportedError
-from onnx_fpga.frontend import tensors
-from onnx_fpga.frontend.builder import current, require
-from onnx_fpga.frontend.integers import codes_for
+from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.algebra.integers import codes_for
+from onnx_fpga.frontend.algebra.windows import Slide, per_axis, pooling_windows, slides
 from onnx_fpga.frontend.ops.elementwise import power
 from onnx_fpga.frontend.ops.indexing import scatter_rows
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.value import Value, apply, integers, where, widened
-from onnx_fpga.frontend.windows import Slide, per_axis, pooling_windows, slides
+from onnx_fpga.frontend.values.builder import current, require
+from onnx_fpga.frontend.values.value import Value, apply, integers, where, widened
 from onnx_fpga.ir.ops import Combiner
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import INT32, INT64

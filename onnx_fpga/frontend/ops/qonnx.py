@@ -5,11 +5,11 @@ from collections.abc import Callable
 import numpy as np
 
 from onnx_fpga.errors import UnsupportedError
-from onnx_fpga.frontend.builder import require, require_choice
-from onnx_fpga.frontend.integers import dequantise
+from onnx_fpga.frontend.algebra.integers import dequantise
 from onnx_fpga.frontend.ops.elementwise import div
 from onnx_fpga.frontend.registry import built_in_qonnx
-from onnx_fpga.frontend.value import Value, apply, clamp, where, widened
+from onnx_fpga.frontend.values.builder import require, require_choice
+from onnx_fpga.frontend.values.value import Value, apply, clamp, where, widened
 from onnx_fpga.ir.types import (
     EXACT_BITS,
     FLOAT64,

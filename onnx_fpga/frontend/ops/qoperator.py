@@ -3,9 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from onnx_fpga.frontend import tensors
-from onnx_fpga.frontend.builder import current, require
-from onnx_fpga.frontend.integers import dequantise
+from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.algebra.integers import dequantise
+from onnx_fpga.frontend.algebra.products import matmul
+from onnx_fpga.frontend.algebra.windows import with_channels_last
 from onnx_fpga.frontend.ops import activations, elementwise, pooling
 from onnx_fpga.frontend.ops.convolution import conv
 from onnx_fpga.frontend.ops.quantisation import (
@@ -13,10 +14,9 @@ from onnx_fpga.frontend.ops.quantisation import (
     dynamic_quantize_linear,
     quantize_linear,
 )
-from onnx_fpga.frontend.products import matmul
 from onnx_fpga.frontend.registry import BUILT_IN_OPS, MICROSOFT, built_in
-from onnx_fpga.frontend.value import Value, apply, clamp, where
-from onnx_fpga.frontend.windows import with_channels_last
+from onnx_fpga.frontend.values.builder import current, require
+from onnx_fpga.frontend.values.value import Value, apply, clamp, where
 from onnx_fpga.ir.types import FLOAT32, FLOAT64, INT32, DType, extremes
 
 built_in("QuantizeLinear", MICROSOFT)(quantize_linear)

@@ -3,19 +3,19 @@
 import numpy as np
 
 from onnx_fpga.errors import UnsupportedError
-from onnx_fpga.frontend import tensors
-from onnx_fpga.frontend.builder import require
-from onnx_fpga.frontend.integers import (
+from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.algebra.integers import (
     byte_type,
     code_span,
     declared_as,
     dequantise,
     own_codes,
 )
-from onnx_fpga.frontend.loading import element_type
+from onnx_fpga.frontend.model.loading import element_type
 from onnx_fpga.frontend.ops.elementwise import div
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.value import Value, apply, clamp, equal, where
+from onnx_fpga.frontend.values.builder import require
+from onnx_fpga.frontend.values.value import Value, apply, clamp, equal, where
 from onnx_fpga.ir.shape import ceil_div
 from onnx_fpga.ir.types import FLOAT32, FLOAT64, DType
 

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from onnx_fpga.frontend import tensors
-from onnx_fpga.frontend.builder import require
+from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.algebra.tensors import checked_axis, insert_axis, iota, move_axis, reduce
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.tensors import checked_axis, insert_axis, iota, move_axis, reduce
-from onnx_fpga.frontend.value import Value, equal, integer, is_nan, where
+from onnx_fpga.frontend.values.builder import require
+from onnx_fpga.frontend.values.value import Value, equal, integer, is_nan, where
 from onnx_fpga.ir.ops import Combiner
 from onnx_fpga.ir.shape import ceil_div
 from onnx_fpga.ir.types import BOOL, INT32, INT64

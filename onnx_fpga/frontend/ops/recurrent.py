@@ -9,9 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from onnx_fpga.frontend import tensors
-from onnx_fpga.frontend.builder import require, require_choice
-from onnx_fpga.frontend.cells import (
+from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.algebra.cells import (
     Activation,
     Direction,
     DynamicDirection,
@@ -21,11 +20,12 @@ from onnx_fpga.frontend.cells import (
     lstm_cell,
     simple_cell,
 )
-from onnx_fpga.frontend.integers import dequantise
+from onnx_fpga.frontend.algebra.integers import dequantise
+from onnx_fpga.frontend.algebra.tensors import move_axis, pick
 from onnx_fpga.frontend.ops.activations import PARAMETERS, named
 from onnx_fpga.frontend.registry import MICROSOFT, built_in
-from onnx_fpga.frontend.tensors import move_axis, pick
-from onnx_fpga.frontend.value import Value, clamp, where, widened
+from onnx_fpga.frontend.values.builder import require, require_choice
+from onnx_fpga.frontend.values.value import Value, clamp, where, widened
 
 _LSTM_ACTIVATIONS = "Sigmoid", "Tanh", "Tanh"
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}

@@ -6,11 +6,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from onnx_fpga.frontend import integer_statistics, tensors
-from onnx_fpga.frontend.integers import per_tensor
+from onnx_fpga.frontend.algebra import integer_statistics, tensors
+from onnx_fpga.frontend.algebra.integers import per_tensor
+from onnx_fpga.frontend.algebra.tensors import checked_axis, iota, reduce
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.tensors import checked_axis, iota, reduce
-from onnx_fpga.frontend.value import (
+from onnx_fpga.frontend.values.value import (
     Value,
     apply,
     emit,

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnx_fpga.frontend import limits, tensors
-from onnx_fpga.frontend.builder import current, require, require_choice
+from onnx_fpga.frontend.algebra import tensors
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.value import Value, apply, clamp, integers, where
+from onnx_fpga.frontend.values import limits
+from onnx_fpga.frontend.values.builder import current, require, require_choice
+from onnx_fpga.frontend.values.value import Value, apply, clamp, integers, where
 from onnx_fpga.ir.types import FLOAT32, FLOAT64, Array, DType, extremes, working_type
 
 _TRANSFORMATIONS = (

@@ -4,10 +4,10 @@ import functools
 import itertools
 import operator
 
-from onnx_fpga.frontend import tensors
-from onnx_fpga.frontend.builder import require, require_choice
+from onnx_fpga.frontend.algebra import tensors
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.value import Value, apply, clamp, where, widened
+from onnx_fpga.frontend.values.builder import require, require_choice
+from onnx_fpga.frontend.values.value import Value, apply, clamp, where, widened
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import INT32
 

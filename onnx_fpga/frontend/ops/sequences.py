@@ -4,13 +4,14 @@ from itertools import accumulate, pairwise
 
 import onnx
 
-from onnx_fpga.frontend import limits, tensors
-from onnx_fpga.frontend.builder import current, require
-from onnx_fpga.frontend.containers import NOTHING, Item, Series, unpacked
+from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.algebra.tensors import checked_axis
 from onnx_fpga.frontend.lowering import Subgraph
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.tensors import checked_axis
-from onnx_fpga.frontend.value import Value, integer, integers, where
+from onnx_fpga.frontend.values import limits
+from onnx_fpga.frontend.values.builder import current, require
+from onnx_fpga.frontend.values.containers import NOTHING, Item, Series, unpacked
+from onnx_fpga.frontend.values.value import Value, integer, integers, where
 from onnx_fpga.ir.types import INT64
 
 

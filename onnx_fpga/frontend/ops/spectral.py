@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from onnx_fpga.frontend import limits, tensors
-from onnx_fpga.frontend.builder import current, require
-from onnx_fpga.frontend.products import matmul
+from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.algebra.products import matmul
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.value import Value, integer, widened
+from onnx_fpga.frontend.values import limits
+from onnx_fpga.frontend.values.builder import current, require
+from onnx_fpga.frontend.values.value import Value, integer, widened
 from onnx_fpga.ir.view import Index
 
 

@@ -5,14 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnx_fpga.frontend import class_scores, tensors
-from onnx_fpga.frontend.builder import require, require_choice
-from onnx_fpga.frontend.coupling import coupled
+from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.classical import class_scores
+from onnx_fpga.frontend.classical.coupling import coupled
 from onnx_fpga.frontend.ops.activations import sigmoid
 from onnx_fpga.frontend.ops.classical import linear_scores, rows_of
 from onnx_fpga.frontend.ops.elementwise import power
 from onnx_fpga.frontend.registry import ML, built_in
-from onnx_fpga.frontend.value import Value, apply, where
+from onnx_fpga.frontend.values.builder import require, require_choice
+from onnx_fpga.frontend.values.value import Value, apply, where
 from onnx_fpga.ir.types import FLOAT32, INT32, Array
 
 # A product gives squared distances as differences, which lose digits. Up to this size of

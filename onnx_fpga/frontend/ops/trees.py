@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from onnx_fpga.errors import ModelError, UnsupportedError
-from onnx_fpga.frontend import class_scores
-from onnx_fpga.frontend.builder import require, require_choice
+from onnx_fpga.frontend.classical import class_scores
+from onnx_fpga.frontend.classical.tree_scores import Scores, Weights, forest_scores
+from onnx_fpga.frontend.classical.tree_structure import Branches, Mode
 from onnx_fpga.frontend.registry import ML, built_in
-from onnx_fpga.frontend.tree_scores import Scores, Weights, forest_scores
-from onnx_fpga.frontend.tree_structure import Branches, Mode
-from onnx_fpga.frontend.value import Value
+from onnx_fpga.frontend.values.builder import require, require_choice
+from onnx_fpga.frontend.values.value import Value
 from onnx_fpga.ir.forest import Aggregate
 from onnx_fpga.ir.types import FLOAT32, FLOAT64, INT64, Array, DType, working_type
 

@@ -1,0 +1,1 @@
+"""What the classical models of `ai.onnx.ml` are built from."""

@@ -1,0 +1,1 @@
+"""What is read from an ONNX model before any node is lowered."""

@@ -1,0 +1,1 @@
+"""The tensors that op functions compute with, and the graph that they build."""

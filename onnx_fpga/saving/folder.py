@@ -1,0 +1,151 @@
+"""A folder of generated files with a manifest, which a save replaces all at once.
+
+Users work in these folders, so the folder itself and every file that is not ours stay in place.
+A save writes a draft inside it, renames the draft to `.incoming`, and then moves each file up.
+That rename is the moment of change: readers look in `.incoming` first.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import json
+import os
+import shutil
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock
+
+from onnx_fpga.errors import FolderError
+from onnx_fpga.saving.records import json_bytes
+
+MANIFEST = "manifest.json"
+_DRAFT, _INCOMING, _LOCK = ".onnx_fpga-draft", ".onnx_fpga-incoming", ".onnx_fpga-lock"
+
+
+def checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise FolderError(f"cannot write to {path}: {error.strerror or error}") from None
+
+
+@dataclass(frozen=True)
+class Folder:
+    """`kind` says what the folder holds. `version` is the newest format that we know."""
+
+    path: Path
+    kind: str
+    version: int
+
+    def manifest(self) -> tuple[int, dict[str, str]]:
+        """The format, and each file's checksum. Its names never become paths."""
+        if not self._locate(MANIFEST).is_file():
+            state = f"has no {MANIFEST}" if self.path.is_dir() else "is not a folder"
+            raise FolderError(f"{self.path} {state}, so it is not an {self.kind}; check the path")
+        try:
+            manifest = json.loads(self._read(MANIFEST))
+            if manifest["kind"] != self.kind:
+                raise FolderError(f"{self.path} is not an {self.kind}; check the path")
+            if manifest["format"] > self.version:
+                raise FolderError(
+                    f"{self.path} has format {manifest['format']}, and this onnx_fpga knows "
+                    f"formats up to {self.version}; upgrade onnx_fpga"
+                )
+            return manifest["format"], dict(manifest["files"])
+        except (ValueError, LookupError, TypeError, RecursionError):
+            raise self.damaged(f"{MANIFEST} is not the manifest of an {self.kind}") from None
+
+    def read(self, name: str) -> bytes:
+        if checksum(data := self._read(name)) != self.manifest()[1].get(name):
+            raise self.damaged(f"{name} has changed since it was saved")
+        return data
+
+    def damaged(self, cause: str) -> FolderError:
+        return FolderError(
+            f"{self.path} is damaged: {cause}. Copy it again, or compile the model to a new folder"
+        )
+
+    def write(self, files: Mapping[str, bytes], version: int | None = None) -> None:
+        sums = {name: checksum(data) for name, data in files.items()}
+        manifest = json_bytes({"kind": self.kind, "format": version or self.version, "files": sums})
+        with writing_to(self.path):
+            self._earlier_files()  # Refuses before anything is written, the lock included.
+            self.path.mkdir(parents=True, exist_ok=True)
+            with FileLock(self.path / _LOCK):
+                self.finish_save()
+                earlier, draft = self._earlier_files(), self.path / _DRAFT
+                shutil.rmtree(draft, ignore_errors=True)
+                try:
+                    _write_durably(draft, {**files, MANIFEST: manifest})
+                    unused = self._keep_edits(earlier, sums)
+                    draft.rename(self.path / _INCOMING)
+                finally:
+                    shutil.rmtree(draft, ignore_errors=True)
+                self.finish_save()
+                for path in unused:
+                    path.unlink()
+
+    def finish_save(self) -> None:
+        """Moves the files of the latest save into place, if it was cut short or is under way."""
+        if (incoming := self.path / _INCOMING).is_dir():
+            for path in sorted(filter(Path.is_file, incoming.rglob("*"))):
+                (place := self.path / path.relative_to(incoming)).parent.mkdir(exist_ok=True)
+                path.replace(place)
+            shutil.rmtree(incoming)
+
+    def _locate(self, name: str) -> Path:
+        incoming = self.path / _INCOMING / name
+        return incoming if incoming.exists() else self.path / name
+
+    def _read(self, name: str) -> bytes:
+        try:
+            return self._locate(name).read_bytes()
+        except OSError as error:
+            raise self.damaged(f"cannot read {name} ({error.strerror})") from None
+
+    def _earlier_files(self) -> dict[str, str]:
+        if self._locate(MANIFEST).exists():
+            return self.manifest()[1]
+        if self.path.exists() and set(os.listdir(self.path)) - {_DRAFT, _LOCK}:
+            raise FolderError(
+                f"{self.path} holds files and is not an {self.kind}, so it is left as it is; "
+                "choose a new or empty folder"
+            )
+        return {}
+
+    def _keep_edits(self, earlier: Mapping[str, str], new: Mapping[str, str]) -> list[Path]:
+        """Copies each edited file that the save will replace. Gives our files that it outdates."""
+        unused = []
+        for path in sorted([*self.path.glob("*"), *self.path.glob("*/*")]):
+            name = path.relative_to(self.path).as_posix()
+            if name not in earlier and name not in new:
+                continue
+            found = checksum(path.read_bytes())
+            if name not in new:
+                unused += [path] * (found == earlier[name])
+            elif found not in (earlier.get(name), new[name]):
+                copies = (path.with_name(f"{path.name}.edited-{n}") for n in itertools.count(1))
+                copy = shutil.copy(path, next(c for c in copies if not c.exists()))
+                warnings.warn(f"{path} was edited; that version is kept as {copy}", stacklevel=5)
+        return unused
+
+
+def _write_durably(folder: Path, files: Mapping[str, bytes]) -> None:
+    folder.mkdir()
+    for name, data in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        mode = 0o777 if name.endswith(".sh") else 0o666
+        with open(os.open(folder / name, os.O_WRONLY | os.O_CREAT, mode), "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())

@@ -1,1 +1,0 @@
-"""What stands beside the compiler: saving, synthesis, sweeps, verification and the rest."""

@@ -1,1 +1,0 @@
-"""Rewrites of ONNX models that take floats out: fixed point of any width, and integer Softmax."""

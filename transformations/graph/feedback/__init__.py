@@ -1,0 +1,1 @@
+"""Passes for what goes from one frame, or one round of a loop, to the next."""

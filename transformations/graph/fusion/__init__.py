@@ -1,0 +1,1 @@
+"""Passes that join neighbouring nodes, so that they need one kernel."""

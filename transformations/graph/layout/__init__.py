@@ -1,0 +1,1 @@
+"""Passes that settle how tensors are shaped, and the order in which they travel."""

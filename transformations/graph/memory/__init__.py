@@ -1,0 +1,1 @@
+"""Passes that find the tensors which a buffer can hold."""
