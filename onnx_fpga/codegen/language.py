@@ -44,6 +44,7 @@ class Site:
     outputs: tuple[Fifo, ...]
     array: Array | None
     dram_port_bits: int
+    ram_block_bits: int
     is_pro: bool
     stage_time: float
 
@@ -75,6 +76,7 @@ class Listing:
     kernels: Sequence[Printed]
     ports: Sequence[PortArray]
     dram_port_bits: int
+    ram_block_bits: int
 
     @property
     def fifos(self) -> list[Fifo]:

@@ -47,6 +47,7 @@ class _Construction:
         self.sdfg = dace.SDFG("design")
         self.sdfg.add_symbol(FRAMES.name, FRAMES.dtype)
         self.sdfg.add_constant(library.PORT_BITS, pipeline.target.board.dram_port_bits)
+        self.sdfg.add_constant(library.BLOCK_BITS, pipeline.target.board.ram_block_bits)
         if not pipeline.target.board.has_pro_tools:
             self.sdfg.add_constant(library.STANDARD_EDITION, 1)
         self.sdfg.add_constant(library.STAGE_TIME, pipeline.target.stage_time)

@@ -74,7 +74,7 @@ def _assembled(sdfg: Any, language: str, kernels: list[Printed]) -> dict[str, st
         for kind in (library.INPUT, library.OUTPUT)
         for name in library.numbered(sdfg, kind)
     ]
-    listing = Listing(sdfg.name, kernels, ports, int(sdfg.constants[library.PORT_BITS]))
+    listing = Listing(sdfg.name, kernels, ports, *library.memory_widths(sdfg))
     return LANGUAGES[language].assemble(listing)
 
 

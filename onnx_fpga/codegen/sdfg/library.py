@@ -25,6 +25,8 @@ FRAMES = dace.symbol("frames")
 INPUT, OUTPUT, WEIGHTS, SPILL = "in", "out", "weights", "spill"
 # The constant that gives the width of the board's DRAM port.
 PORT_BITS = "dram_port_bits"
+# The constant that gives the size of the board's RAM blocks.
+BLOCK_BITS = "ram_block_bits"
 # A constant that is there if the Standard edition of Intel's tools must build the design.
 STANDARD_EDITION = "standard_edition"
 # The constant that gives the delay that a stage may have. See `Target`.
@@ -99,9 +101,14 @@ class KernelNode(dace.nodes.LibraryNode):  # type: ignore[misc]
             is_port, is_spill = kind_of(name) in (INPUT, OUTPUT), kind_of(name) == SPILL
             array = Array(name, is_port, is_spill, memory_bases(sdfg).get(name, 0))
         identity = sdfg.name, self.number, self.name, self.family, self.replica, self.heading
-        board = int(sdfg.constants[PORT_BITS]), STANDARD_EDITION not in sdfg.constants
+        board = *memory_widths(sdfg), STANDARD_EDITION not in sdfg.constants
         stage_time = float(sdfg.constants.get(STAGE_TIME, 1))
         return Site(*identity, self.kernel, inputs, outputs, array, *board, stage_time)
+
+
+def memory_widths(sdfg: Any) -> tuple[int, int]:
+    """The bits of the board's DRAM port, and of one of its RAM blocks."""
+    return int(sdfg.constants[PORT_BITS]), int(sdfg.constants.get(BLOCK_BITS, 20480))
 
 
 def numbered(sdfg: Any, *kinds: str) -> list[str]:

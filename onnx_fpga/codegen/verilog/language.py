@@ -19,20 +19,22 @@ _USES = {"fifo": ["ram"], "dram_queue": ["fifo", "ram"], "dram_host": ["fifo", "
 
 
 @cache
-def _target(port_bits: int, stage_time: float = 1) -> VerilogTarget:
+def _target(port_bits: int, block_bits: int, stage_time: float = 1) -> VerilogTarget:
     """Printing depends on nothing else about the board."""
-    return VerilogTarget(Board("any", 1, 0, 1, 1, dram_port_bits=port_bits), stage_time)
+    board = Board("any", 1, 0, 1, 1, ram_block_bits=block_bits, dram_port_bits=port_bits)
+    return VerilogTarget(board, stage_time)
 
 
 class Verilog(Language):
     def print_kernel(self, site: Site) -> Printed:
         if is_bare_port(site.kernel):
             return Printed(site, "")
-        module = KernelModule(site, _target(site.dram_port_bits, site.stage_time))
+        target = _target(site.dram_port_bits, site.ram_block_bits, site.stage_time)
+        module = KernelModule(site, target)
         return Printed(site, module.print(), dict(module.needs))
 
     def assemble(self, listing: Listing) -> dict[str, str]:
-        top = TopModule(listing, _target(listing.dram_port_bits))
+        top = TopModule(listing, _target(listing.dram_port_bits, listing.ram_block_bits))
         files = {f"{listing.name}.v": top.print(), **listing.section(FILES)}
         files |= {
             f"{listing.name}_{printed.site.name}.v": printed.text
