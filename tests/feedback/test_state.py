@@ -198,3 +198,22 @@ def test_a_stack_of_states_is_split_however_it_is_packed(packing):
         **{f"at{n}": np.array([[n]]) for n in range(4)},
     )
     assert engines(streaming(model, STATE)).count("Delay") == 4
+
+
+@pytest.mark.parametrize(
+    ("op", "gates", "steps", "direction"),
+    [("RNN", 1, 2, "forward"), ("GRU", 3, 1, "forward"), ("LSTM", 4, 3, "reverse")],
+)
+def test_an_empty_sequence_clears_the_state(op, gates, steps, direction):
+    state = {"h": "hn", "c": "cn"} if op == "LSTM" else {"h": "hn"}
+    declared = ", ".join(f"float[1, 2, 4] {name}" for name in state)
+    old, new = ", ".join(state), ", ".join(state.values())
+    model = parse_model(
+        f"""g (float[{steps}, 2, 3] x, int32[2] n, {declared}) => (y, {new}) {{
+            y, {new} = {op}<hidden_size = 4, direction = "{direction}">(x, w, r, "", n, {old})
+        }}""",
+        w=(1, 4 * gates, 3),
+        r=(1, 4 * gates, 4),
+    )
+    lengths = np.int32([[steps, 1], [0, steps], [1, 1], [0, 0], [steps, steps]])
+    streaming(model, state, len(lengths), inputs=lambda frame: {"n": lengths[frame]})

@@ -133,10 +133,12 @@ def _run(cell: Callable[[Direction], States], direction: Direction, backward: bo
         direction = replace(direction, x=tensors.flip(direction.x, 0), valid=flipped)
     hidden, lasts = cell(direction)
     hidden = tensors.flip(hidden, 0) if backward else hidden
-    return [
-        hidden if valid is None else where(valid, hidden, 0),
-        *lasts[: len(direction.first_states)],
-    ]
+    lasts = lasts[: len(direction.first_states)]
+    if valid is None:
+        return [hidden, *lasts]
+    # As in onnxruntime, an empty sequence ends in zeros, and not in its first states.
+    has_steps = pick(valid, 0, 0)
+    return [where(valid, hidden, 0), *(where(has_steps, last, 0) for last in lasts)]
 
 
 @built_in("RNN")
