@@ -1,12 +1,13 @@
 """The standard `onnx.backend` interface.
 
-`prepare` takes `board`, `dsps`, `cycles` and `schedule` as `compile` does, and `runner`. A design
-is compiled at the first run, for the shapes of its inputs and the values of those that set a shape.
+`prepare` takes the options of `compile`, and `runner`. A design is compiled at the first run, for
+the shapes of its inputs and the values of those that set a shape.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,52 +20,52 @@ from onnx_fpga.errors import InputError, UnsupportedError
 from onnx_fpga.frontend.algebra.integers import byte_type
 from onnx_fpga.frontend.model.loading import ModelSource, load_model
 from onnx_fpga.frontend.specialisation import specialise
-from onnx_fpga.hardware.boards import Board
-from onnx_fpga.hardware.targets import find_target
+from onnx_fpga.ir.graph import Graph
 from onnx_fpga.ir.types import Array
-from onnx_fpga.schedule.choices import Choices, ScheduleSource
+from onnx_fpga.options import Options, takes_options
 
 __all__ = ["prepare", "run_model", "run_node", "supports_device"]
 
 
 class PreparedModel(base.BackendRep):
-    def __init__(
-        self,
-        model: onnx.ModelProto,
-        board: str | Board = "pac_s10",
-        dsps: int | None = None,
-        cycles: int | None = None,
-        schedule: ScheduleSource = None,
-        runner: str | None = None,
-    ) -> None:
-        self._model, self._runner = model, runner
-        self._options = find_target("opencl", board), dsps, cycles, Choices.read(schedule)
-        weights = {tensor.name for tensor in model.graph.initializer}
-        self._names = [info.name for info in model.graph.input if info.name not in weights]
+    def __init__(self, model: onnx.ModelProto, options: Options, runner: str | None) -> None:
+        self._model, self._options, self._runner = model, options, runner
+        weights = (tensor.name for tensor in model.graph.initializer)
+        fixed = {*weights, *(options.constants or ()), *(options.state or ())}
+        self._names = [info.name for info in model.graph.input if info.name not in fixed]
         self._design: Design | None = None
-        self._shapes: dict[str, tuple[int, ...]] = {}
+        self._shapes: Mapping[str, Sequence[int]] = {}
         self._settings: dict[str, Array] = {}
         self._ports: list[str] = []
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         feeds = self._by_name(inputs)
-        shapes = {name: x.shape for name, x in feeds.items()}
+        shapes = {name: x.shape for name, x in feeds.items()} | dict(self._options.shapes or {})
         changed = any(not np.array_equal(x, feeds[name]) for name, x in self._settings.items())
         if self._design is None or changed or shapes != self._shapes:
-            graph, settings = specialise(self._model, feeds)
-            self._design = Design(compile_graph(graph, *self._options))
+            graph, settings = self._imported(feeds, shapes)
+            self._design = Design(compile_graph(graph, self._options))
             self._shapes, self._settings = shapes, settings
-            self._ports = [port.name for port in graph.inputs]
+            self._ports = [port.name for port in graph.inputs if not port.link]
         data = {name: feeds[name].astype(byte_type(feeds[name].dtype)) for name in self._ports}
         results = self._design.run(data, self._runner)
-        names = [info.name for info in self._model.graph.output]
+        declared_outputs = [info for info in self._model.graph.output if info.name in results]
+        names = [*results] if self._options.sets_ports else [x.name for x in declared_outputs]
         # Integers of less than a byte travel in whole bytes.
-        for info in self._model.graph.output:
+        for info in declared_outputs:
             if code := info.type.tensor_type.elem_type:
                 declared = onnx.helper.tensor_dtype_to_np_dtype(code)
                 if byte_type(declared) != declared:
                     results[info.name] = results[info.name].astype(declared)
         return base.namedtupledict("Outputs", names)(*(results[name] for name in names))
+
+    def _imported(
+        self, feeds: Mapping[str, Array], shapes: Mapping[str, Sequence[int]]
+    ) -> tuple[Graph, dict[str, Array]]:
+        """The graph, and the inputs whose values it holds for."""
+        if self._options.sets_ports:
+            return replace(self._options, shapes=shapes).imported(self._model), {}
+        return specialise(self._model, feeds)
 
     def _by_name(self, inputs: Any) -> dict[str, Array]:
         if not isinstance(inputs, Mapping):
@@ -85,12 +86,20 @@ def supports_device(device: str) -> bool:
     return device.split(":")[0] in ("CPU", "FPGA")
 
 
-def prepare(model: ModelSource, device: str = "CPU", **options: Any) -> PreparedModel:
+@takes_options
+def prepare(
+    model: ModelSource,
+    device: str = "CPU",
+    *,
+    options: Options,
+    runner: str | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+) -> PreparedModel:
+    """A model that is ready to run. ONNX's test runner passes its tolerances, which are unused."""
     if not supports_device(device):
         raise UnsupportedError(f"unknown device {device!r}: use 'CPU' or 'FPGA'")
-    # ONNX's test runner passes its tolerances here too.
-    own = {key: value for key, value in options.items() if key not in ("rtol", "atol")}
-    return PreparedModel(load_model(model), **own)
+    return PreparedModel(load_model(model), options, runner)
 
 
 def run_model(

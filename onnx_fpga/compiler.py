@@ -5,17 +5,18 @@ from __future__ import annotations
 import gc
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, update_wrapper
-from typing import Any, TypeAlias
+from typing import Any
 
 from onnx_fpga.codegen.code import Code, PipelineCode
 from onnx_fpga.errors import ScheduleError
 from onnx_fpga.hardware.boards import Board
 from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir.graph import Graph
+from onnx_fpga.options import Options, Pass, PassHook
 from onnx_fpga.progress import waiting
 from onnx_fpga.reporting.estimate import estimate
 from onnx_fpga.reporting.latency import frame_latency
@@ -23,7 +24,7 @@ from onnx_fpga.reporting.notes import design_notes
 from onnx_fpga.reporting.report import PassReport, Report
 from onnx_fpga.schedule.choices import Choices, describe
 from onnx_fpga.schedule.goals import require_clock, within_latency
-from onnx_fpga.schedule.matching import brought_up_to_date
+from onnx_fpga.schedule.matching import matched
 from onnx_fpga.schedule.pipeline import Pipeline
 from onnx_fpga.schedule.search import schedule_graph
 from onnx_fpga.transformations.graph.feedback.history import delay_histories
@@ -56,11 +57,8 @@ from onnx_fpga.transformations.pipeline.fork_insertion import insert_forks
 from onnx_fpga.transformations.pipeline.gearbox_insertion import insert_gearboxes
 from onnx_fpga.transformations.pipeline.guest_hosting import hosted_if_short
 from onnx_fpga.transformations.pipeline.link_joining import join_links
-from onnx_fpga.transformations.sharing import shared_if_better
+from onnx_fpga.transformations.sharing import forms_of, shared_if_better
 
-Pass: TypeAlias = Callable[[Graph], Graph]
-# Takes the standard graph passes, and gives those to run.
-PassHook: TypeAlias = Callable[[list[Pass]], Sequence[Pass]]
 _OBJECTS_PER_COLLECTION = 100_000
 
 
@@ -143,39 +141,21 @@ def _rare_collections() -> Iterator[None]:
 
 
 @_rare_collections()
-def compile_graph(
-    graph: Graph,
-    target: Target,
-    dsps: int | None = None,
-    cycles: int | None = None,
-    choices: Choices | None = None,
-    passes: PassHook | None = None,
-    latency_ns: float | None = None,
-) -> Compiled:
-    imported, choices = graph, choices or Choices()
+def compile_graph(graph: Graph, options: Options) -> Compiled:
+    target, cycles, latency_ns = options.chosen_target, options.most_cycles, options.latency_ns
     with waiting("Transforming the graph"):
-        graph, changes = transform(imported, target, passes)
+        graph, changes = transform(graph, target, options.passes)
     target.require_supported(graph)
+    choices = matched(options.choices, forms_of(graph, target), target)
 
-    def scheduled(choices: Choices) -> tuple[Graph, Pipeline]:
-        def schedule(form: Graph) -> Pipeline:
-            within = partial(_scheduled, form, target, dsps, choices=choices)
-            if latency_ns is None:
-                return within(cycles)
-            return within_latency(target.board, latency_ns, cycles, within, frame_latency)
+    def schedule(form: Graph) -> Pipeline:
+        within = partial(_scheduled, form, target, options.dsps, choices=choices)
+        if latency_ns is None:
+            return within(cycles)
+        return within_latency(target.board, latency_ns, cycles, within, frame_latency)
 
-        wants_speed = cycles is None and latency_ns is None
-        return shared_if_better(graph, target, choices, schedule, wants_speed)
-
-    try:
-        built, pipeline = scheduled(choices)
-    except ScheduleError:
-        updated = brought_up_to_date(
-            choices, target, imported, lambda start: transform(start, target, passes)[0]
-        )
-        if updated is None:
-            raise
-        built, pipeline = scheduled(updated)
+    wants_speed = cycles is None and latency_ns is None
+    built, pipeline = shared_if_better(graph, target, choices, schedule, wants_speed)
     report = estimate(pipeline, design_notes(built, pipeline), changes)
     return Compiled(report, describe(pipeline), PipelineCode(pipeline, graph))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,22 +14,19 @@ from numpy.typing import ArrayLike
 
 from onnx_fpga.codegen.program import TensorSpec
 from onnx_fpga.codegen.sycl.project import project_files
-from onnx_fpga.compiler import Compiled, PassHook, compile_graph
+from onnx_fpga.compiler import Compiled, compile_graph
 from onnx_fpga.errors import FolderError, InputError, ModelError
 from onnx_fpga.export import export_files
-from onnx_fpga.frontend import ModelSource, import_model
+from onnx_fpga.frontend import ModelSource
 from onnx_fpga.frontend.model.loading import load_model
-from onnx_fpga.hardware.boards import Board
-from onnx_fpga.hardware.targets import find_target
 from onnx_fpga.ir.types import Array
+from onnx_fpga.options import Options, PassHook, takes_options
 from onnx_fpga.reporting.page.document import notebook_summary, report_page
 from onnx_fpga.reporting.report import Report, remedy
 from onnx_fpga.reporting.simulation import Simulation
 from onnx_fpga.runtime.runners import Runners, default_runner
 from onnx_fpga.saving.folder import Folder, writing_to
 from onnx_fpga.saving.format import design_folder, read_design, write_design
-from onnx_fpga.schedule.choices import Choices, ScheduleSource
-from onnx_fpga.schedule.goals import cycles_for
 from onnx_fpga.synthesis.aoc import Builds
 from onnx_fpga.synthesis.quartus import run_quartus
 from onnx_fpga.synthesis.quartus_result import QuartusSynthesis
@@ -223,53 +220,19 @@ def _require_file(path: str | os.PathLike[str], what: str, kind: str, *suffixes:
         )
 
 
-def compile(
-    model: ModelSource,
-    board: str | Board = "pac_s10",
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    dsps: int | None = None,
-    cycles: int | None = None,
-    schedule: ScheduleSource = None,
-    *,
-    target: str = "opencl",
-    constants: Mapping[str, ArrayLike] | None = None,
-    state: Mapping[str, str] | None = None,
-    passes: PassHook | None = None,
-    clock_mhz: float | None = None,
-    fps: float | None = None,
-    latency_ns: float | None = None,
-) -> Design:
-    """Compiles an ONNX model (a path, bytes or a ModelProto) to a streaming design.
+@takes_options
+def compile(model: ModelSource, options: Options) -> Design:
+    """Compiles an ONNX model (a path, bytes or a ModelProto) to a streaming design."""
+    return design_for(model, options)
 
-    `shapes` binds or overrides input shapes. `dsps` asks for the fastest design within that many
-    DSP blocks, and `cycles` for the smallest that takes at most that many cycles a frame.
-    `schedule` fixes some or all of the layers' choices; it is a dict or a JSON file. `target` is
-    "opencl" or "verilog". `constants` fixes inputs that are settings. `state` maps inputs to
-    the outputs that they take from the frame before, and neither is then a port. `passes` takes
-    the list of graph passes, and gives those to run.
 
-    `fps` stands for `cycles`, and `latency_ns` asks for an answer within that time. Both hold at
-    `clock_mhz`, for which Verilog's stages are cut; by default it is the board's lowest rate.
-    """
-    chosen, choices, proto = (
-        find_target(target, board, clock_mhz),
-        Choices.read(schedule),
-        load_model(model),
-    )
-    cycles = cycles_for(chosen.board, cycles, fps)
-    compiled = compile_graph(
-        import_model(proto, shapes, constants, state=state),
-        chosen,
-        dsps,
-        cycles,
-        choices,
-        passes,
-        latency_ns,
-    )
+def design_for(model: ModelSource, options: Options) -> Design:
+    proto = load_model(model)
+    compiled = compile_graph(options.imported(proto), options)
     if shortages := compiled.report.shortages:
         problem = f"the design does not fit: {'; '.join(shortages)}"
-        warnings.warn(f"{problem}. {remedy(compiled.report)}", stacklevel=2)
-    return Design(compiled, proto, passes)
+        warnings.warn(f"{problem}. {remedy(compiled.report)}", stacklevel=4)
+    return Design(compiled, proto, options.passes)
 
 
 def load(folder: str | os.PathLike[str], bitstream: str | os.PathLike[str] | None = None) -> Design:

@@ -27,6 +27,10 @@ class ScheduleError(Error):
     """A board, budget or schedule is malformed or cannot be met."""
 
 
+class OptionError(Error, TypeError):
+    """A function was given an option that it does not have."""
+
+
 class InputError(Error):
     """The data given to a design does not match its inputs."""
 

@@ -7,10 +7,9 @@ from typing import Any
 
 import onnx
 
-from onnx_fpga.design import Design, compile
+from onnx_fpga.design import Design, design_for
 from onnx_fpga.errors import InputError, ModelError, missing_extra
-from onnx_fpga.hardware.boards import Board
-from onnx_fpga.schedule.choices import ScheduleSource
+from onnx_fpga.options import Options, takes_options
 
 
 class TorchDesign(Design):
@@ -29,28 +28,19 @@ class TorchDesign(Design):
         return super().verify(_untracked(inputs), **options)
 
 
-def from_torch(
-    module: Any,
-    *examples: Any,
-    board: str | Board = "pac_s10",
-    dsps: int | None = None,
-    cycles: int | None = None,
-    schedule: ScheduleSource = None,
-    target: str = "opencl",
-) -> TorchDesign:
+@takes_options
+def from_torch(module: Any, *examples: Any, options: Options) -> TorchDesign:
     """Compiles a `torch.nn.Module`, as it behaves in evaluation mode.
 
-    `examples` are one frame of each of its inputs, and fix their shapes and types. The other
-    arguments are those of `compile`.
+    `examples` are one frame of each of its inputs, and fix their shapes and types. Options name
+    an input as `forward` does, and an output as `Design.outputs` does.
     """
     torch = _torch()
     if not isinstance(module, torch.nn.Module):
         raise ModelError(f"from_torch takes a torch.nn.Module, not {type(module).__name__}")
     if not examples or not all(map(torch.is_tensor, examples)):
         raise InputError("give an example tensor for each input: from_torch(module, x, y)")
-    return TorchDesign(
-        compile(_exported(module, examples), board, None, dsps, cycles, schedule, target=target)
-    )
+    return TorchDesign(design_for(_exported(module, examples), options))
 
 
 def _torch() -> Any:

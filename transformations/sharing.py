@@ -1,6 +1,6 @@
 """Decides whether like blocks share their hardware."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from onnx_fpga.errors import LimitError, ScheduleError
@@ -25,6 +25,15 @@ _MANY_NODES = 100
 _WORTH_A_SEARCH = 0.9
 # Forks and gearboxes add at least this much to the smallest engines.
 _WITH_HELPERS = 1.25
+
+
+def forms_of(graph: Graph, target: Target) -> Iterator[Graph]:
+    """The ways to build a graph. Each is made only when it is asked for."""
+    yield graph
+    if (tiled := tile_wide_tensors(graph, target.board)) is not graph:
+        yield tiled
+    if (shared := share_blocks(graph)) is not graph:
+        yield shared
 
 
 def shared_if_better(

@@ -9,11 +9,14 @@ from pathlib import Path
 
 from onnx_fpga.cli import options
 from onnx_fpga.errors import Error, missing_extra
-from onnx_fpga.hardware.targets import TARGETS
+from onnx_fpga.hardware.targets import find_target
+from onnx_fpga.options import Options
 from onnx_fpga.sweeps.explore import explore
 from onnx_fpga.synthesis.aoc import require_aoc
 from onnx_fpga.synthesis.quartus import require_quartus
 from onnx_fpga.synthesis.tools import TOOLS, chosen_tool
+
+_REQUIRE = {"aoc": require_aoc, "quartus": require_quartus}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -21,7 +24,9 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, required=True, metavar="DIR", help="where the sweep is kept"
     )
-    parser.add_argument("--board", nargs="+", action="extend", help="boards (default: pac_s10)")
+    parser.add_argument(
+        "--board", dest="boards", nargs="+", action="extend", help="boards (default: pac_s10)"
+    )
     for name, meaning in (
         ("--dsps", "DSP budgets (default: a ladder up to the whole board)"),
         ("--cycles", "budgets of cycles a frame"),
@@ -30,36 +35,23 @@ def add_arguments(parser: ArgumentParser) -> None:
         parser.add_argument(
             name, nargs="+", action="extend", type=int, default=[], metavar="N", help=meaning
         )
-    parser.add_argument("--target", choices=list(TARGETS), default="opencl", help="default: opencl")
     parser.add_argument(
         "--tool", choices=TOOLS, help="build each design that fits (with --seeds: as for synth)"
     )
-    options.add_bindings(parser)
+    options.add_options(parser, but=("board", "dsps", "cycles"))
     parser.add_argument("--dask", metavar="ADDRESS", help="run on this Dask scheduler's cluster")
 
 
 def run(arguments: Namespace) -> int:
-    target, tool = arguments.target, arguments.tool
+    folder, boards, tool = arguments.output, arguments.boards, arguments.tool
     if (tool or arguments.seeds) and not arguments.dask:
-        tool = chosen_tool(tool, target, False, False, None)
-        if require := {"aoc": require_aoc, "quartus": require_quartus}.get(tool):
-            require()
-    folder, boards = arguments.output, arguments.board or ["pac_s10"]
-    budgets = arguments.dsps, arguments.cycles, arguments.seeds
-    shapes, constants = options.shapes(arguments), options.constants(arguments)
+        for board in boards or [Options.board]:
+            target = find_target(arguments.target, board).name
+            if require := _REQUIRE.get(chosen_tool(tool, target, False, False, None)):
+                require()
     with _executor(arguments.dask) as executor:
-        sweep = explore(
-            arguments.model,
-            folder,
-            boards,
-            *budgets,
-            shapes,
-            executor,
-            constants=constants,
-            state=options.state(arguments),
-            target=target,
-            tool=tool,
-        )
+        given = options.given(arguments) | {"seeds": arguments.seeds, "tool": tool}
+        sweep = explore(arguments.model, folder, boards, executor=executor, **given)
     (folder / "sweep.csv").write_text(sweep.to_csv(), "utf-8")
     try:
         sweep.plot(folder / "sweep.png")

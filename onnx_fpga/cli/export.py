@@ -24,8 +24,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    if arguments.format == "verilog" and not arguments.model.is_dir():
-        arguments.target = arguments.target or "verilog"
+    if arguments.format and not (arguments.target or arguments.model.is_dir()):
+        arguments.target = "verilog" if arguments.format == "verilog" else "opencl"
     design = options.design(arguments)
     language = arguments.format or ("verilog" if design.report().target == "verilog" else "sycl")
     if not (arguments.output or arguments.model.is_dir()):

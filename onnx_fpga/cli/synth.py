@@ -39,6 +39,8 @@ def run(arguments: Namespace) -> int:
 
 
 def _synthesise(arguments: Namespace) -> Synthesis | QuartusSynthesis | YosysSynthesis:
+    if not (arguments.target or arguments.model.is_dir()):
+        arguments.target = TOOLS.get(arguments.tool)
     design, route, seed = options.design(arguments), arguments.route, arguments.seed
     tool = chosen_tool(arguments.tool, design.report().target, arguments.report_only, route, seed)
     if tool != "yosys" and not arguments.model.is_dir():

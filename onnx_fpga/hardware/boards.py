@@ -12,7 +12,7 @@ from onnx_fpga.hardware.pins import Pins, require_quartus_name
 class Board:
     """An FPGA board. `shell_aluts` and `shell_ram_blocks` are what its support package takes.
     `family` and `part` are the FPGA's names in Quartus. With `pins`, a design for Verilog gets a
-    top level with a serial link."""
+    top level with a serial link. `default_target` serves where no `target` is given."""
 
     name: str
     alms: int
@@ -30,6 +30,7 @@ class Board:
     family: str | None = None
     part: str | None = None
     pins: Pins | None = None
+    default_target: str = "opencl"
 
     def __post_init__(self) -> None:
         positive = "alms", "ram_blocks", "dram_gb_per_s", "dram_banks", "ram_block_bits"
@@ -85,11 +86,12 @@ BOARDS = {
         Board("de10_nano", 41_910, 112, 553, 6.4, 1, (100, 134), 4190, 36,
               ram_block_bits=10240, dram_port_bits=256, hard_float=False,
               aoc_name="de10_nano_sharedonly", family="Cyclone V", part="5CSEBA6U23I7",
+              default_target="verilog",
               pins=Pins(clock="V11", clock_mhz=50, rx="V12", tx="E8", reset="AH17")),
         Board("atum_a3_nano", 45_800, 184, 353, 0.4, 1, (100, 200), dram_port_bits=256,
-              family="Agilex 3", part="A3CZ135BB18AE7S"),
+              family="Agilex 3", part="A3CZ135BB18AE7S", default_target="verilog"),
         Board("axc3000", 34_000, 138, 262, 0.2, 1, (100, 200), dram_port_bits=256,
-              family="Agilex 3", part="A3CY100BM16AE7S"),
+              family="Agilex 3", part="A3CY100BM16AE7S", default_target="verilog"),
     )
 }  # fmt: skip
 

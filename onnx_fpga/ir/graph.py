@@ -155,8 +155,7 @@ class State:
 class Graph:
     """`single_frame` is the error for a call with several frames, where the model has an unbound
     batch whose samples are not known to be independent. `constants` are the inputs that were fixed
-    at compile time. `onnx_nodes` names the model's nodes, also those that left no primitive. With
-    `fixed_ports`, no pass changes the order of a port's axes."""
+    at compile time. `onnx_nodes` names the model's nodes, also those that left no primitive."""
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
@@ -164,7 +163,6 @@ class Graph:
     single_frame: str | None = None
     constants: Mapping[str, Array] = field(default_factory=dict)
     onnx_nodes: frozenset[str] = frozenset()
-    fixed_ports: bool = False
     state: tuple[State, ...] = ()
 
     @cached_property

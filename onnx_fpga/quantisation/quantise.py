@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -17,14 +17,13 @@ from onnx import helper, inliner
 
 from onnx_fpga.codegen.program import TensorSpec
 from onnx_fpga.compiler import compile_graph
-from onnx_fpga.design import Design, compile
+from onnx_fpga.design import Design, design_for
 from onnx_fpga.errors import Error, InputError, ModelError, ScheduleError, missing_extra
-from onnx_fpga.frontend import ModelSource, import_model
+from onnx_fpga.frontend import ModelSource
 from onnx_fpga.frontend.model.inputs import with_constants
 from onnx_fpga.frontend.model.loading import load_model
-from onnx_fpga.hardware.boards import Board
-from onnx_fpga.hardware.targets import find_target
 from onnx_fpga.ir.graph import Graph, Port
+from onnx_fpga.options import Options, takes_options
 from onnx_fpga.quantisation.cells import has_cell, with_cells_as_scans
 from onnx_fpga.quantisation.editing import at_least_opset
 from onnx_fpga.quantisation.formats import FixedPoint
@@ -43,6 +42,7 @@ __all__ = ["Quantisation", "quantise"]
 _LEAST_OPSET = 13
 # The first opset that quantises to 16 bits, and the first version of the format that has it.
 _FIXED_POINT_OPSET, _FIXED_POINT_IR = 21, 10
+_DEFAULTS = Options()
 
 
 @dataclass(frozen=True)
@@ -91,18 +91,13 @@ class Quantisation:
         return "\n\n".join([format_table(heads, rows), *below])
 
 
+@takes_options
 def quantise(
     model: ModelSource,
     samples: ArrayLike | Mapping[str, ArrayLike],
     labels: ArrayLike | None = None,
-    board: str | Board = "pac_s10",
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    dsps: int | None = None,
-    cycles: int | None = None,
+    options: Options = _DEFAULTS,
     *,
-    target: str = "opencl",
-    constants: Mapping[str, ArrayLike] | None = None,
-    state: Mapping[str, str] | None = None,
     weight_bits: Bits = None,
     activation_bits: Bits = None,
     power_of_two: bool = False,
@@ -114,37 +109,38 @@ def quantise(
     """Quantises a float model, and compiles it.
 
     `samples` are frames as `Design.run` takes them, or one array for a model with one input.
-    `labels` are their classes, as positions along the last axis of the first output. The arguments
-    from `board` to `state` are those of `compile`. With `state`, the samples follow each other.
+    `labels` are their classes, as positions along the last axis of the first output. With
+    `state`, the samples follow each other. A `schedule` is for the quantised model's layers.
 
-    With nothing more, the model becomes int8. Each later argument asks for fixed point instead,
-    and so do state, a recurrent layer and a loop. Widths are one number, or numbers by the name of
-    a product's node or of an input. Those that are not given are 8 or, with a goal, as narrow as
-    that allows. The goals are `min_accuracy`, the share of samples whose top class is their label
-    (without labels, the float model's top class), and `max_error`, a bound on each of
+    With nothing more, the model becomes int8. Each argument from `weight_bits` on asks for fixed
+    point instead, and so do state, a recurrent layer and a loop. Widths are one number, or numbers
+    by the name of a product's node or of an input. Those that are not given are 8 or, with a goal,
+    as narrow as that allows. The goals are `min_accuracy`, the share of samples whose top class is
+    their label (without labels, the float model's top class), and `max_error`, a bound on each of
     `Quantisation.errors`.
     """
-    runtime, chosen, proto = _onnxruntime(), find_target(target, board), load_model(model)
-    graph = import_model(proto, shapes, constants, state=state)
-    frames, state, proto = _frames(graph, samples), state or {}, with_constants(proto, constants)
+    runtime, proto = _onnxruntime(), load_model(model)
+    graph, state = options.imported(proto), options.state or {}
+    frames, proto = _frames(graph, samples), with_constants(proto, options.constants)
     numbers = weight_bits, activation_bits, min_accuracy, max_error
-    options = power_of_two, integer_ports, integer_softmax
+    switches = power_of_two, integer_ports, integer_softmax
     with _blaming_onnxruntime():
         original = _prepared(proto, graph)
         judge = Judge(original, frames, state, labels, min_accuracy, max_error)
-        is_asked = bool(state) or any(options) or any(x is not None for x in numbers)
+        is_asked = bool(state) or any(switches) or any(x is not None for x in numbers)
         if network := _network(original, frames, state, is_asked):
-            writer = Writer(network, *options)
+            writer = Writer(network, *switches)
             widths = _widths(writer, Choice(writer, weight_bits, activation_bits), judge)
             written = writer.write(widths)
         else:
             widths, written = Widths({}, {}), Written(_calibrated(runtime, original, frames), {})
         after = judge.answers(written)
     accuracy = None if labels is None else (judge.accuracy(judge.before), judge.accuracy(after))
-    design = compile(written.model, board, dsps=dsps, cycles=cycles, target=target, state=state)
+    # The written model has the shapes and the constants in it.
+    design = design_for(written.model, replace(options, shapes=None, constants=None))
     float_report = None
     with contextlib.suppress(ScheduleError):
-        float_report = compile_graph(graph, chosen, dsps, cycles).report
+        float_report = compile_graph(graph, replace(options, schedule=None)).report
     figures = float_report, judge.errors(after), accuracy
     bits = dict(widths.weights), dict(widths.activations)
     kept = {*state, *state.values()}

@@ -17,23 +17,29 @@ from onnx_fpga.schedule.pipeline import Pipeline
 
 ScheduleSource: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | None
 MAX_REPLICAS = 16
+# Raise this, and add a step in migrations/, when a release changes what a schedule may say.
+VERSION = 2
 
 
 @dataclass(frozen=True)
 class Choices:
-    """What the user has fixed. The search fills in the rest."""
+    """What the user has fixed. The search fills in the rest. An earlier release's choices are
+    kept as far as they still apply, while any others must apply or are refused."""
 
     layers: Mapping[str, Knobs] = field(default_factory=dict)
     replicas: int | None = None
+    version: int = VERSION
+    is_from_earlier_release: bool = False
 
     @staticmethod
     def read(source: ScheduleSource) -> Choices:
-        if source is None:
-            return Choices()
-        content = _load(Path(source)) if isinstance(source, str | os.PathLike) else source
-        if not isinstance(content, Mapping):
-            raise ScheduleError('a schedule is an object such as {"layers": {"conv1": {...}}}')
-        require_known(content, ("replicas", "layers"), "the schedule has no key")
+        content = schedule_content(source)
+        if type(version := content.get("version", 1)) is not int or not 1 <= version <= VERSION:
+            raise ScheduleError(
+                f'the schedule\'s "version" is not one that this onnx_fpga knows, 1 to {VERSION}; '
+                "if a later release wrote it, upgrade onnx_fpga"
+            )
+        require_known(content, ("version", "replicas", "layers"), "the schedule has no key")
         layers, replicas = content.get("layers", {}), content.get("replicas")
         if not isinstance(layers, Mapping):
             raise ScheduleError('the schedule\'s "layers" must map layer names to their choices')
@@ -49,7 +55,14 @@ class Choices:
                 f"{MAX_REPLICAS}"
             )
         pins = {name: dict(knobs) for name, knobs in layers.items()}
-        return Choices(pins, None if replicas is None else int(replicas))
+        return Choices(pins, None if replicas is None else int(replicas), version)
+
+
+def schedule_content(source: ScheduleSource) -> Mapping[str, Any]:
+    content = _load(Path(source)) if isinstance(source, str | os.PathLike) else source
+    if source is not None and not isinstance(content, Mapping):
+        raise ScheduleError('a schedule is an object such as {"layers": {"conv1": {...}}}')
+    return content or {}
 
 
 def describe(pipeline: Pipeline) -> dict[str, Any]:
@@ -59,7 +72,7 @@ def describe(pipeline: Pipeline) -> dict[str, Any]:
         for instance in pipeline.unjoined
         if instance.role
     }
-    return {"replicas": pipeline.replicas, "layers": layers}
+    return {"version": VERSION, "replicas": pipeline.replicas, "layers": layers}
 
 
 def require_known(names: Collection[str], known: Collection[str], problem: str) -> None:
@@ -79,7 +92,7 @@ def _require_plain(value: object, problem: str) -> None:
         raise ScheduleError(f"{problem} of over 64 bits")
 
 
-def _load(path: Path) -> object:
+def _load(path: Path) -> Any:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         content: dict[str, Any] = {}
         for key, value in pairs:

@@ -8,7 +8,7 @@ import math
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import replace
 from inspect import isclass
 from typing import NamedTuple
@@ -30,40 +30,40 @@ _KINDS = "|".join([*_OPS, View.__name__]).lower()
 _SUFFIX = re.compile(rf"(/({_KINDS}))?(#\d+)?$")
 
 
-def brought_up_to_date(
-    choices: Choices, target: Target, imported: Graph, lower: Callable[[Graph], Graph]
-) -> Choices | None:
-    """A schedule that has been refused, carried over with a warning if it suits another lowering:
-    it names layers that the model's nodes no longer have, or it suits ports in ONNX's order. None
-    if it is simply mistaken."""
-    if not choices.layers:
-        return None
-    graph, onnx_nodes = lower(imported), imported.onnx_nodes
-    known = {key for naming in named_roles(graph) for key in naming}
+def matched(choices: Choices, forms: Iterable[Graph], target: Target) -> Choices:
+    """The choices to search with. `forms` are the ways to build the model, the plainest first.
 
-    def was_a_layer(name: str) -> bool:
-        # A node that was fused away is no layer, unless a design has listed it with its engine.
-        if name in onnx_nodes:
-            return "engine" in choices.layers[name]
-        return isinstance(name, str) and _node_of(name) in onnx_nodes
-
-    gone = [name for name in choices.layers if name not in known]
-    if not all(map(was_a_layer, gone)):
-        return None
-    kept, dropped = carried_over(choices, graph, target)
-    if not gone:
-        earlier = lower(replace(imported, fixed_ports=True))
-        listed = all("engine" in choices.layers[name] for name in dropped)
-        if not dropped or not listed or carried_over(choices, earlier, target)[1]:
-            return None
-    if dropped:
-        warnings.warn(
-            f"the schedule was made for other layers of this model, and its choices for "
-            f"{', '.join(map(repr, dropped))} no longer apply. The rest are kept; "
-            "design.schedule has the present ones",
-            stacklevel=4,
-        )
+    Choices are carried over, with a warning, if an earlier release made them or if they name layers
+    that the model's nodes no longer have. Any others are left for the search to take or refuse.
+    """
+    outcomes = []
+    for form in forms if choices.layers else ():
+        known = {key for naming in named_roles(form) for key in naming}
+        gone = [name for name in choices.layers if name not in known]
+        if not gone and not choices.is_from_earlier_release:
+            return choices
+        if all(_was_a_layer(name, choices.layers[name], form) for name in gone):
+            kept, dropped = carried_over(choices, form, target)
+            if not dropped:
+                return kept
+            outcomes.append((kept, dropped))
+    if not outcomes:
+        return choices
+    kept, dropped = min(outcomes, key=lambda outcome: len(outcome[1]))
+    warnings.warn(
+        f"the schedule was made for other layers of this model, and its choices for "
+        f"{', '.join(map(repr, dropped))} no longer apply. The rest are kept; "
+        "design.schedule has the present ones",
+        stacklevel=7,
+    )
     return kept
+
+
+def _was_a_layer(name: str, knobs: Knobs, graph: Graph) -> bool:
+    # A node that was fused away is no layer, unless a design has listed it with its engine.
+    if name in graph.onnx_nodes:
+        return "engine" in knobs
+    return isinstance(name, str) and _node_of(name) in graph.onnx_nodes
 
 
 def carried_over(choices: Choices, graph: Graph, target: Target) -> tuple[Choices, list[str]]:
@@ -101,7 +101,7 @@ def carried_over(choices: Choices, graph: Graph, target: Target) -> tuple[Choice
         if naming.name not in kept and _node_of(naming.name) in bereft:
             for narrowest in make_layer(naming, role, target, {}, {}).options(int(pace), False)[:1]:
                 kept[naming.name] = {"engine": narrowest.scheduled_kind, **narrowest.knobs}
-    return Choices(kept, choices.replicas), dropped
+    return replace(choices, layers=kept, is_from_earlier_release=False), dropped
 
 
 class _Match(NamedTuple):

@@ -2,33 +2,35 @@
 
 from __future__ import annotations
 
-import json
+import pickle
 import subprocess
 import sys
 import tempfile
 import warnings
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from onnx_fpga.design import Design, compile
+import cloudpickle
+
+from onnx_fpga.design import Design, design_for
 from onnx_fpga.errors import SynthesisError
-from onnx_fpga.hardware.boards import Board
-from onnx_fpga.saving.records import json_bytes, restore
+from onnx_fpga.hardware.boards import find_board
+from onnx_fpga.options import Options
 
 
 @dataclass(frozen=True)
 class Point:
     """What to compile. A `tool` then builds it in `folder`."""
 
-    board: Board
-    dsps: int | None
-    cycles: int | None
+    options: Options
+    tool: str | None
     seed: int | None
-    shapes: dict[str, list[int]] | None
-    folder: str
-    target: str = "opencl"
-    tool: str | None = None
-    state: dict[str, str] | None = None
+    folder: str = ""
+
+    @property
+    def blank(self) -> Result:
+        options = self.options
+        return Result(find_board(options.board).name, options.dsps, options.cycles, self.seed)
 
 
 @dataclass(frozen=True)
@@ -54,26 +56,21 @@ class Result:
 
 
 def failure(point: Point, error: BaseException) -> Result:
-    cause = str(error) or type(error).__name__
-    return Result(point.board.name, point.dsps, point.cycles, point.seed, error=cause)
+    return replace(point.blank, error=str(error) or type(error).__name__)
 
 
 def evaluate(model: bytes, point: Point) -> Result:
     with warnings.catch_warnings(action="ignore"):  # The result says whether it fits.
-        design = compile(
-            model,
-            point.board,
-            point.shapes,
-            point.dsps,
-            point.cycles,
-            target=point.target,
-            state=point.state,
-        )
-    report, board = design.report(), point.board
-    result = Result(
-        board.name, point.dsps, point.cycles, point.seed, report.cycles_per_frame,
-        sum(board.clock_mhz) / 2, dsps=report.dsps, ram_blocks=report.ram_blocks, fits=report.fits,
-    )  # fmt: skip
+        design = design_for(model, point.options)
+    report = design.report()
+    result = replace(
+        point.blank,
+        cycles_per_frame=report.cycles_per_frame,
+        clock_mhz=sum(report.board.clock_mhz) / 2,
+        dsps=report.dsps,
+        ram_blocks=report.ram_blocks,
+        fits=report.fits,
+    )
     if point.tool and report.fits:
         result = _synthesised(design, point, replace(result, tool=point.tool))
     assert result.clock_mhz is not None
@@ -92,7 +89,7 @@ def _synthesised(design: Design, point: Point, result: Result) -> Result:
     figures = fit.to_dict()
     if figures["dsps"] is None or figures["ram_blocks"] is None:
         raise SynthesisError(f"the reports in {point.folder} give no DSPs or RAM blocks")
-    shell = point.board.shell_ram_blocks if point.tool == "aoc" else 0
+    shell = design.report().board.shell_ram_blocks if point.tool == "aoc" else 0
     return replace(
         result,
         dsps=round(figures["dsps"]),
@@ -107,23 +104,24 @@ def evaluate_apart(model: bytes, point: Point) -> Result:
     """`evaluate` in a new interpreter. In a process pool, one crash would fail every point, and
     the user's script would need a main guard."""
     with tempfile.TemporaryDirectory() as scratch:
-        exchange = Path(scratch) / "point.json"
-        exchange.write_bytes(json_bytes(asdict(point)))
+        exchange = Path(scratch) / "point"
+        exchange.write_bytes(cloudpickle.dumps(point))  # `passes` may be a lambda.
         script = f"import {__name__} as point; point.serve()"
         command = [sys.executable, "-P", "-c", script, str(exchange)]
         child = subprocess.run(command, input=model, capture_output=True)
         if child.returncode:
             output = child.stderr.decode(errors="replace").strip()[-300:]
             raise ChildProcessError(f"its process ended with status {child.returncode}. {output}")
-        return restore(Result, json.loads(exchange.read_bytes()))
+        result: Result = pickle.loads(exchange.read_bytes())
+        return result
 
 
 def serve() -> None:
     """The other side of `evaluate_apart`."""
     exchange = Path(sys.argv[1])
-    point = restore(Point, json.loads(exchange.read_bytes()))
+    point = pickle.loads(exchange.read_bytes())
     try:
         result = evaluate(sys.stdin.buffer.read(), point)
     except Exception as error:
         result = failure(point, error)
-    exchange.write_bytes(json_bytes(result))
+    exchange.write_bytes(pickle.dumps(result))

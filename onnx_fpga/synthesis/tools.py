@@ -4,7 +4,8 @@ from importlib import metadata
 
 from onnx_fpga.errors import SynthesisError
 
-TOOLS = "aoc", "quartus", "yosys"
+# Each tool, and the target whose code it takes.
+TOOLS = {"aoc": "opencl", "quartus": "verilog", "yosys": "verilog"}
 
 
 def package_version(name: str, extra: str | None = None) -> str:
@@ -21,7 +22,7 @@ def chosen_tool(
 ) -> str:
     """Checks the options of a run. Without a `tool`, it is the target's own."""
     tool = ("yosys" if target == "verilog" else "aoc") if tool is None else tool
-    if tool not in TOOLS:
+    if not isinstance(tool, str) or tool not in TOOLS:
         raise SynthesisError(f"unknown tool {tool!r}: use one of {', '.join(TOOLS)}")
     if route and tool != "yosys":
         raise SynthesisError(f"route is an option of yosys; {tool} routes in every full build")

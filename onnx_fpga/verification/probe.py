@@ -1,13 +1,13 @@
 """A design that is cut short, so that a tensor inside it can be seen."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import onnx
 
-from onnx_fpga.compiler import Compiled, PassHook, compile_graph, transform
+from onnx_fpga.compiler import Compiled, compile_graph, transform
 from onnx_fpga.frontend import import_model
-from onnx_fpga.hardware.targets import find_target
-from onnx_fpga.schedule.choices import Choices
+from onnx_fpga.options import Options, PassHook
 from onnx_fpga.schedule.matching import carried_over
 
 
@@ -19,14 +19,13 @@ def build_probe(
     A fault may need a layer's lanes, or its fusion with the next. Exposing a tensor undoes fusion
     across it, so a probe ends at what it exposes and leaves everything before that as it was.
     """
-    target, choices = (
-        find_target(design.report.target, design.report.board),
-        Choices.read(design.schedule),
-    )
+    options = Options(design.report.board, schedule=design.schedule, target=design.report.target)
+    target = options.chosen_target
     shapes = {spec.name: spec.shape for spec in design.code.program.inputs}
     state = design.code.program.state
     shapes |= {kept.name: kept.shape for kept in state}
     pairs = {kept.name: kept.output for kept in state}
     graph, _ = transform(import_model(model, shapes, None, tensors, pairs), target, passes)
-    kept, _ = carried_over(choices, graph, target)
-    return compile_graph(graph, target, choices=kept, passes=lambda _: [])
+    kept, _ = carried_over(options.choices, graph, target)
+    schedule = {"version": kept.version, "replicas": kept.replicas, "layers": kept.layers}
+    return compile_graph(graph, replace(options, schedule=schedule, passes=lambda _: []))

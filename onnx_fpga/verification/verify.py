@@ -12,13 +12,14 @@ import onnx
 from numpy.typing import ArrayLike
 
 from onnx_fpga.codegen.program import Program, TensorSpec
-from onnx_fpga.compiler import Compiled, PassHook
+from onnx_fpga.compiler import Compiled
 from onnx_fpga.errors import Error, InputError, MismatchError, ModelError
 from onnx_fpga.frontend import ModelSource
 from onnx_fpga.frontend.model.inputs import declared_type, with_constants
 from onnx_fpga.frontend.model.loading import load_model
 from onnx_fpga.frontend.model.structure import label, needed_in_order, reads
 from onnx_fpga.ir.types import Array
+from onnx_fpga.options import PassHook
 from onnx_fpga.runtime.frames import check_feeds, join, seeded_feeds
 from onnx_fpga.runtime.runners import Runners, default_runner
 from onnx_fpga.verification.bisection import first_difference

@@ -21,11 +21,11 @@ class Inline(Executor):
         self.faults, self.budgets = dict(faults), []
 
     def submit(self, work, model, point):
-        self.budgets.append(point.dsps)
+        self.budgets.append(point.options.dsps)
         future = Future()
         try:
-            if point.dsps in self.faults:
-                raise self.faults[point.dsps]
+            if point.options.dsps in self.faults:
+                raise self.faults[point.options.dsps]
             future.set_result(work(model, point))
         except BaseException as error:
             future.set_exception(error)

@@ -78,7 +78,7 @@ def test_a_de10_nano_has_aocs_name_in_format_1_too(tmp_path, fake_aoc, board, ao
 @pytest.mark.parametrize("edition", ["Standard", "Pro"])
 def test_only_the_pro_edition_gets_fpga_reg(tmp_path, fake_aoc, monkeypatch, edition):
     monkeypatch.setenv("FAKE_AOC_VERSION", f"18.1.0 Build 625 {edition} Edition")
-    onnx_fpga.compile(other_model(), "de10_nano").save(tmp_path)
+    onnx_fpga.compile(other_model(), "de10_nano", target="opencl").save(tmp_path)
     subprocess.run([tmp_path / "build.sh"], check=True)
     assert "-board=de10_nano_sharedonly" in aoc_arguments(tmp_path)
     assert ("-D__fpga_reg=" in aoc_arguments(tmp_path)) == (edition == "Standard")

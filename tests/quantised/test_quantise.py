@@ -60,7 +60,9 @@ def test_without_onnxruntime(monkeypatch):
 
 def test_a_board_without_hard_float_points_to_quantisation():
     for board, points in (("de10_nano", True), ("pac_a10", False)):
-        assert ("quantise" in str(onnx_fpga.compile(network(), board).report())) == points
+        assert (
+            "quantise" in str(onnx_fpga.compile(network(), board, target="opencl").report())
+        ) == points
 
 
 def test_a_product_that_stays_float_is_named():
@@ -88,4 +90,4 @@ def test_fits_the_smallest_board(name, target):
 @needs_cases
 def test_the_keyword_spotter_has_too_much_logic_for_that_board_in_opencl():
     with pytest.warns(UserWarning, match="does not fit.*ALUTs"):
-        onnx_fpga.compile(CASES / "tiny_kws_qdq/model.onnx", "de10_nano")
+        onnx_fpga.compile(CASES / "tiny_kws_qdq/model.onnx", "de10_nano", target="opencl")

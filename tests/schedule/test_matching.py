@@ -38,17 +38,22 @@ def test_a_misspelt_layer_is_still_refused(name):
         onnx_fpga.compile(MODEL, schedule={"layers": {name: REORDER}})
 
 
-def test_a_choice_that_only_the_earlier_port_order_allows_is_dropped():
-    model = parse_model(
-        """g (float[1, 2, 7, 5] x) => (y) {
-            c = Conv(x, w) [shuffle] y = DepthToSpace<blocksize = 2>(c) }""",
-        w=(12, 2, 1, 1),
-    )
-    name = next(name for name in onnx_fpga.compile(model).schedule["layers"] if "shuffle" in name)
-    with pytest.warns(UserWarning, match="no longer apply"):
-        build(model, schedule={"layers": {name: {"engine": "Reorder", "lanes": 10}}})
-    with pytest.raises(ScheduleError, match="cannot have lanes=11"):
-        onnx_fpga.compile(model, schedule={"layers": {name: {"engine": "Reorder", "lanes": 11}}})
+def test_a_choice_that_does_not_apply_is_dropped_only_from_an_earlier_releases_schedule():
+    schedule = onnx_fpga.compile(MODEL).schedule
+    schedule["layers"]["pool"]["lanes"] = 11
+    for mistaken in (schedule, {"replicas": 1, "layers": {"pool": schedule["layers"]["pool"]}}):
+        with pytest.raises(ScheduleError, match="cannot have lanes=11"):
+            onnx_fpga.compile(MODEL, schedule=mistaken)
+    del schedule["version"]
+    with pytest.warns(UserWarning, match="'pool' no longer apply") as caught:
+        assert build(MODEL, schedule=schedule).schedule["layers"]["pool"]["lanes"] != 11
+    assert caught[0].filename.endswith("designs.py")
+
+
+@pytest.mark.parametrize("version", [0, 3, "2", True, None])
+def test_an_unknown_version_is_refused(version):
+    with pytest.raises(ScheduleError, match=r'"version" is not one.*upgrade'):
+        onnx_fpga.compile(MODEL, schedule={"version": version, "wholly": "new"})
 
 
 def test_a_node_that_needs_no_primitive_any_more():

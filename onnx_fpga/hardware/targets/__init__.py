@@ -14,10 +14,11 @@ TARGETS: dict[str, type[Target]] = {kind.name: kind for kind in (OpenClTarget, V
 _SLOWEST_MHZ, _FASTEST_MHZ = 1, 2000
 
 
-def find_target(name: str, board: str | Board, clock_mhz: float | None = None) -> Target:
+def find_target(name: str | None, board: str | Board, clock_mhz: float | None = None) -> Target:
+    board = find_board(board)
+    name = board.default_target if name is None else name
     if not isinstance(name, str) or name not in TARGETS:
         raise ScheduleError(f"unknown target {name!r}: use one of {', '.join(TARGETS)}")
-    board = find_board(board)
     if clock_mhz is None:
         return TARGETS[name](board)
     mhz = require_positive("clock_mhz", clock_mhz)

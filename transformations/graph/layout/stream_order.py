@@ -30,7 +30,7 @@ def choose_stream_order(graph: Graph) -> Graph:
     A port takes the order of its stream, as far as whole axes can describe that. Without a product
     or a window, any reorder is the work that the model asks for, so the ports stay as they are.
     """
-    imposes_order = not graph.fixed_ports and any(
+    imposes_order = any(
         isinstance(node.op, ops.MatMul) or (isinstance(node.op, View) and node.op.is_window)
         for node in graph.nodes
     )

@@ -1,0 +1,1 @@
+"""Reads what earlier releases wrote. Each step takes one format's data to the next format."""
