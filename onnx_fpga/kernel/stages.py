@@ -14,6 +14,7 @@ from onnx_fpga.kernel.circuits import Circuit, Parameter, WordParameter
 from onnx_fpga.kernel.control import Scope
 from onnx_fpga.kernel.effects import DramLoad, DramStore, Signal
 from onnx_fpga.kernel.nodes import Node
+from onnx_fpga.kernel.rules import BrokenPromise
 from onnx_fpga.kernel.scalars import Constant, Control
 from onnx_fpga.kernel.state import Load, Put, Ram, Rom, Statement, Store
 from onnx_fpga.kernel.words import Fit, Lane, Relay, Run, Word
@@ -63,22 +64,31 @@ def data_operands(node: Node) -> Sequence[Node]:
 def assign_stages(
     nodes: Sequence[Node], timing: Callable[[Node], Timing], stage_time: float
 ) -> Stages:
-    """Each node is as early as its operands allow, with two exceptions. A RAM's load waits until
-    the store that it may need has landed. A ROM is read just in time, since its address is
-    cheaper to delay than its word."""
+    """Each node is as early as its operands allow, with two exceptions. A RAM's load and store
+    lie fewer stages apart than its distance, so that neither overtakes the other. A ROM is read
+    just in time, since its address is cheaper to delay than its word."""
     timings = {node: timing(node) for node in nodes}
     floors = {node: own.earliest for node, own in timings.items()}
     stores = {node.memory: node for node in nodes if isinstance(node, Store)}
     loads = [(n, stores[n.memory]) for n in nodes if isinstance(n, Load) and type(n.memory) is Ram]
-    for _ in range(len(loads) + 2):
+    pairs = [
+        (own, other, store.memory)
+        for load, store in loads
+        for own, other in ((load, store), (store, load))
+    ]
+    for _ in range(len(pairs) + 2):
         stages = _earliest(nodes, timings, floors, stage_time)
-        wanted = {load: stages.start[store] - store.memory.distance + 1 for load, store in loads}
-        late = {load: stage for load, stage in wanted.items() if stage > stages.start[load]}
-        if not late:
+        start = stages.start
+        early = [(a, b, ram) for a, b, ram in pairs if start[a] <= start[b] - ram.distance]
+        if not early:
             _delay_roms(nodes, stages)
             return stages
-        floors |= late.items()
-    raise AssertionError(f"the way from {next(iter(late)).memory} back to it exceeds its distance")
+        for access, other, ram in early:
+            floors[access] = max(floors[access], start[other] - ram.distance + 1)
+    raise BrokenPromise(
+        f"the way from `{ram.name}` back to it takes longer than its distance of {ram.distance} "
+        "steps. This is a fault in onnx_fpga"
+    )
 
 
 def _earliest(

@@ -16,9 +16,9 @@ def design_notes(graph: Graph, pipeline: Pipeline) -> tuple[str, ...]:
 
 
 def _clock_notes(pipeline: Pipeline) -> tuple[str, ...]:
-    """Where a faster clock was asked for than some logic allows."""
+    """Where the clock is faster than some logic allows."""
     target = pipeline.target
-    if target.stage_time >= 1 or not pipeline.unjoined:
+    if not pipeline.unjoined:
         return ()
     delays = {i: target.longest_delay(i.engine.kernel.nodes) for i in pipeline.unjoined}
     slowest = max(delays, key=delays.__getitem__)

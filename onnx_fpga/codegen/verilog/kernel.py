@@ -13,12 +13,12 @@ from onnx_fpga.codegen.text import comment, indented
 from onnx_fpga.codegen.verilog.dram import DramWait
 from onnx_fpga.codegen.verilog.handshake import print_handshake
 from onnx_fpga.codegen.verilog.module import Bits, Literal, Signal, address_bits
-from onnx_fpga.hardware.targets.verilog.lowering import total_step
 from onnx_fpga.hardware.targets.verilog.target import VerilogTarget, keeps_totals_in_ram
 from onnx_fpga.kernel import effects
 from onnx_fpga.kernel.control import Part, Scope
 from onnx_fpga.kernel.milestones import with_milestones
 from onnx_fpga.kernel.nodes import Axis, Place
+from onnx_fpga.kernel.rules import BrokenPromise
 from onnx_fpga.kernel.scalars import ZERO, Scalar
 from onnx_fpga.kernel.stages import ISSUE
 from onnx_fpga.kernel.state import Accumulate, Hold, Load, Ram, Statement, Store
@@ -199,7 +199,12 @@ class KernelModule(DramWait):
         return result
 
     def _accumulate(self, node: Accumulate, start: int) -> Bits:
-        step, bits, done = total_step(node), node.type.bits, self.stages.ready[node].stage
+        step, bits, done = self.target.step_of(node), node.type.bits, self.stages.ready[node].stage
+        if not self.target.is_in_time(step, node):
+            raise BrokenPromise(
+                f"{self._site.name}: a running total is needed again after {node.distance} steps, "
+                f"but takes {done - start} cycles. This is a fault in onnx_fpga"
+            )
         width, restart = bits * node.lanes, self.value(node.restart, start)
         if in_ram := keeps_totals_in_ram(node):
             totals = self.declare("reg", "total", width, done)

@@ -87,7 +87,8 @@ class Target(ABC):
         return 0
 
     def closes_loops(self, kernel: Kernel) -> bool:
-        """Whether each running total is ready by the time that it is needed again."""
+        """Whether each running total, with the registers that the clock asks for, is ready by the
+        time that it is needed again."""
         return True
 
     def cost(self, kernel: Kernel) -> Resources:
@@ -107,7 +108,11 @@ class Target(ABC):
             self._costs[circuit] = total_cost(circuit.nodes, self.node_cost)
         return self._costs[circuit]
 
+    def stage_time_of(self, circuit: Circuit) -> float:
+        return self.stage_time
+
     def circuit_stages(self, circuit: Circuit) -> Stages:
         if circuit not in self._stages:
-            self._stages[circuit] = assign_stages(circuit.nodes, self.node_timing, self.stage_time)
+            stage_time = self.stage_time_of(circuit)
+            self._stages[circuit] = assign_stages(circuit.nodes, self.node_timing, stage_time)
         return self._stages[circuit]

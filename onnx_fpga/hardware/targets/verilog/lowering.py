@@ -1,6 +1,7 @@
 """Which nodes are built as a circuit, and not as one line of Verilog."""
 
 import math
+from functools import cache
 
 from onnx_fpga.hardware.targets.verilog import products
 from onnx_fpga.kernel.circuits import Call, Circuit, Parameter
@@ -10,6 +11,15 @@ from onnx_fpga.kernel.scalars import Constant, Op, Scalar
 from onnx_fpga.kernel.state import Accumulate
 from onnx_fpga.kernel.types import Type, WordType
 from onnx_fpga.kernel.words import Dot, Tree, Word
+
+
+class Undivided(Circuit):
+    """A circuit whose logic gets no registers, whatever the clock."""
+
+
+@cache
+def undivided(circuit: Circuit) -> Circuit:
+    return Undivided(f"{circuit.name}_undivided", circuit.parameters, circuit.result)
 
 
 def implementation(node: Node) -> tuple[Circuit, tuple[Scalar | Word, ...]] | None:

@@ -6,16 +6,23 @@ what nextpnr routes on an ECP5, which stands in for a chip that no open router k
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from onnx_fpga.errors import UnsupportedError
 from onnx_fpga.hardware.targets.target import Target
-from onnx_fpga.hardware.targets.verilog.lowering import implementation, total_step
+from onnx_fpga.hardware.targets.verilog.lowering import (
+    Undivided,
+    implementation,
+    total_step,
+    undivided,
+)
 from onnx_fpga.hardware.targets.verilog.memories import memory_cost, multiplexer
 from onnx_fpga.hardware.targets.verilog.products import fills_a_dsp
 from onnx_fpga.ir.graph import Graph
 from onnx_fpga.ir.types import FLOAT64
 from onnx_fpga.kernel import control, effects, state, words
+from onnx_fpga.kernel.circuits import Circuit
 from onnx_fpga.kernel.cost import Resources
 from onnx_fpga.kernel.functions.elementary import LIBRARY
 from onnx_fpga.kernel.kernel import Kernel
@@ -140,9 +147,21 @@ class VerilogTarget(Target):
 
     def closes_loops(self, kernel: Kernel) -> bool:
         return all(
-            self.node_timing(total).cycles - 1 <= max(total.distance - _RAM_LOOP, 0)
-            for total in kernel.find(state.Accumulate)
+            self.is_in_time(total_step(total), total) for total in kernel.find(state.Accumulate)
         )
+
+    def is_in_time(self, step: Circuit, total: state.Accumulate) -> bool:
+        """Whether a circuit has updated a running total before that total is needed again."""
+        return self.circuit_stages(step).timing(step).cycles <= max(total.distance - _RAM_LOOP, 0)
+
+    def step_of(self, total: state.Accumulate) -> Circuit:
+        """The circuit that updates one lane of a running total. Registers divide it only if there
+        is time for them, since a long path slows the clock but a late total is wrong."""
+        step = total_step(total)
+        return step if self.is_in_time(step, total) else undivided(step)
+
+    def stage_time_of(self, circuit: Circuit) -> float:
+        return math.inf if isinstance(circuit, Undivided) else self.stage_time
 
     def settling_time(self, cycles: int) -> int:
         return cycles + _RAM_LOOP
@@ -224,7 +243,7 @@ class VerilogTarget(Target):
             case effects.DramLoad() | effects.DramStore():
                 return Timing(self.dram_latency, 0.6, _RAM_OUTPUT, earliest=ISSUE + 1)
             case state.Accumulate():
-                step = total_step(node)
+                step = self.step_of(node)
                 own = self.circuit_stages(step).timing(step)
                 return Timing(
                     own.cycles + 1, own.before, earliest=(ISSUE + 2) * keeps_totals_in_ram(node)
