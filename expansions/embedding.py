@@ -51,7 +51,8 @@ class Embedding(TiledEngine):
             batch * entries * row_beats,
             lambda: packing.beats(table.reshape(-1, width)),
         )
-        return DramAccess(packing.beat, packing.payload, batch * self.op.count * row_beats, region)
+        beats = batch * self.op.count * row_beats
+        return DramAccess(packing.beat, packing.payload, beats, region, row_beats)
 
     @cached_property
     def walks(self) -> Sequence[Walk | None]:

@@ -95,8 +95,11 @@ class Engine(ABC):
 
     @property
     def dram_bytes(self) -> float:
-        """The traffic of one frame."""
-        return self.dram.bytes_per_frame if self.dram else 0
+        """The traffic of one frame, with the bytes that could have moved while addresses jump."""
+        if (dram := self.dram) is None:
+            return 0
+        jumps = dram.beats_per_frame / dram.run_beats
+        return dram.bytes_per_frame + jumps * self.target.burst_overhead
 
     @property
     def own_depth(self) -> int | None:

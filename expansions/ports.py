@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Self
 
 from onnx_fpga.expansions.engine import Engine, Knobs
+from onnx_fpga.hardware.banks import NARROWEST_BEAT_BITS
 from onnx_fpga.hardware.blocks.dram import DramAccess, beat_for
 from onnx_fpga.hardware.blocks.feeds import stream_of
 from onnx_fpga.hardware.blocks.space import tiles
@@ -29,7 +30,9 @@ class _Port(Engine):
 
     @classmethod
     def candidates(cls, target: Target, tensor: Tensor) -> Iterator[Self]:
-        widest = target.board.dram_banks * target.board.dram_port_bits // 8
+        widest = (
+            target.board.dram_banks * max(target.board.dram_port_bits, NARROWEST_BEAT_BITS) // 8
+        )
         for (lanes,) in tiles([tensor.shape.size], limit=widest // tensor.dtype.itemsize):
             yield cls(target, stream_of(tensor, lanes))
 

@@ -124,8 +124,10 @@ class Spill(Engine):
     @property
     def dram(self) -> DramAccess:
         half = self.half_access
-        return DramAccess(
-            half.beat, half.payload, (1 + self.replays) * half.beats_per_frame, half.region
+        # Only the reader's address jumps.
+        run = self.run // self.parts * (1 + self.replays) / self.replays
+        return replace(
+            half, beats_per_frame=(1 + self.replays) * half.beats_per_frame, run_beats=run
         )
 
     @property
@@ -213,6 +215,10 @@ class SpillWriter(_Half):
 
 
 class SpillReader(_Half):
+    @property
+    def dram(self) -> DramAccess:
+        return replace(super().dram, run_beats=self.spill.run // self.spill.parts)
+
     @property
     def period(self) -> int:
         return self.spill.period

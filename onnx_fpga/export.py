@@ -23,7 +23,7 @@ def export_files(
     files["datasheet.md"] = render(
         "datasheet.md", block, report=report, registers=registers, identity=identity
     )
-    files |= quartus_files(block, report.board, seed)
+    files |= quartus_files(files, report.board, seed)
     if not block.memory:
         files |= mapped_files(
             block, identity, report.patience_cycles, bool(runners.code.program.state)

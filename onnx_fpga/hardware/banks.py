@@ -10,6 +10,8 @@ from onnx_fpga.kernel.types import WordType
 # An MLAB is a memory of logic cells. A memory no deeper than one asks for them.
 MLAB_DEPTH, MLAB_BITS = 32, 20
 BLOCK_BITS = 40
+# No board gives OpenCL a narrower port to DRAM. Verilog moves such a beat in two words of 128 bits.
+NARROWEST_BEAT_BITS = 256
 # The widest bank in any report that we have.
 _WIDEST_BYTES = 128
 

@@ -41,9 +41,9 @@ class Board:
             raise ScheduleError(f"board {self.name!r} leaves no room for a design")
         if np.shape(self.clock_mhz) != (2,) or not 0 < self.clock_mhz[0] <= self.clock_mhz[1]:
             raise ScheduleError(f"board {self.name!r}: clock_mhz must be (lowest, highest)")
-        if self.dram_port_bits < 256 or self.dram_port_bits.bit_count() != 1:
+        if self.dram_port_bits < 128 or self.dram_port_bits.bit_count() != 1:
             raise ScheduleError(
-                f"board {self.name!r}: dram_port_bits must be a power of two, 256 or more"
+                f"board {self.name!r}: dram_port_bits must be a power of two, 128 or more"
             )
         if (self.family, self.part, self.pins) != (None, None, None):
             require_quartus_name(f"board {self.name!r}: family", self.family, "Cyclone V")
@@ -83,8 +83,8 @@ BOARDS = {
               family="Arria 10", part="10AX115N2F40E2LG"),
         Board("agilex7", 487_200, 4510, 7110, 38.4, 2, (211, 316), 200_000, 467,
               family="Agilex 7", part="AGFB014R24B2E2V"),
-        Board("de10_nano", 41_910, 112, 553, 6.4, 1, (100, 134), 4190, 36,
-              ram_block_bits=10240, dram_port_bits=256, hard_float=False,
+        Board("de10_nano", 41_910, 112, 553, 3.2, 1, (100, 134), 4190, 36,
+              ram_block_bits=10240, dram_port_bits=128, hard_float=False,
               aoc_name="de10_nano_sharedonly", family="Cyclone V", part="5CSEBA6U23I7",
               default_target="verilog",
               pins=Pins(clock="V11", clock_mhz=50, rx="V12", tx="E8", reset="AH17")),

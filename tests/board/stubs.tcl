@@ -12,10 +12,11 @@ namespace eval stubs {
     proc set_global_assignment {flag key value} {
         one_of $flag -name
         one_of $key {
-            FAMILY DEVICE TOP_LEVEL_ENTITY PROJECT_OUTPUT_DIRECTORY SEED SDC_FILE SEARCH_PATH
+            FAMILY DEVICE TOP_LEVEL_ENTITY PROJECT_OUTPUT_DIRECTORY SEED SDC_FILE
+            AUTO_SHIFT_REGISTER_RECOGNITION
             VERILOG_FILE
         }
-        if {$key in {SDC_FILE SEARCH_PATH VERILOG_FILE}} { existing $value }
+        if {$key in {SDC_FILE VERILOG_FILE}} { existing $value }
         record $key $value
     }
     proc set_location_assignment {pin to port} {

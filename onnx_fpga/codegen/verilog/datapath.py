@@ -19,7 +19,10 @@ from onnx_fpga.codegen.verilog.module import (
 )
 from onnx_fpga.codegen.verilog.operators import expression, rewiring
 from onnx_fpga.hardware.targets.verilog.lowering import implementation
+from onnx_fpga.hardware.targets.verilog.memories import rom_depth
 from onnx_fpga.hardware.targets.verilog.target import VerilogTarget
+from onnx_fpga.ir.shape import ceil_div
+from onnx_fpga.ir.types import Array
 from onnx_fpga.kernel import words
 from onnx_fpga.kernel.circuits import Call, Circuit
 from onnx_fpga.kernel.digits import signed_digits
@@ -234,26 +237,37 @@ class Datapath(Module):
         return self.read(replace(x, start=x.start + dropped, width=x.width - dropped), width)
 
     def _rom(self, load: Load, rom: Rom, start: int) -> Bits:
+        digits = _digits(rom)
         if load.is_wired:
-            row = _rows(rom)[load.address.type.low]
+            (row,) = _hexadecimal(digits[None, load.address.type.low])
             return self.new(load, rom.name, value=f"{rom.word.bits}'h{row}")
-        address, result = (
-            self.value(load.address, start, address_bits(rom.depth)),
-            self.new(load, rom.name),
-        )
-        file = f"{self.name}_{result.signal.name}.mem"
-        self.needs[FILES][file] = "\n".join(_rows(rom)) + "\n"
-        ports = {"clk": self.clock, "address": address, "data": result.signal.name}
+        wires = self.value(load.address, start, bits := address_bits(rom.depth))
+        address = self.declare("wire", f"{rom.name}_address", bits, start, wires)
+        return self.bits_of(self._rom_part(rom.name, digits, address, start), load.type)
+
+    def _rom_part(self, hint: str, digits: Array, address: Signal, start: int) -> Signal:
+        """One of some words, picked by the low bits of an address that is given in `start`."""
+        (words, bits), memories = digits.shape, self.target.memories
+        if split := memories.rom_split(bits, words):
+            low, high = (self._rom_part(hint, x, address, start) for x in np.split(digits, [split]))
+            top = self.delayed(Bits(address, Place(address_bits(split)), 1), start + 1)
+            chosen = f"{self.read(top)} ? {self.whole(high)} : {self.whole(low)}"
+            return self.declare("wire", hint, bits, start + 1, chosen)
+        data, depth = self.declare("wire", hint, bits, start + 1), rom_depth(words)
+        file = f"{self.name}_{data.name}.mem"
+        self.needs[FILES][file] = _image(np.pad(digits, [(0, depth - words), (0, 0)]))
+        low_bits = self.read(Bits(address, Place(), address_bits(depth)))
         self.library(
             "rom",
-            f"{rom.name}_rom",
-            ports,
-            WIDTH=rom.word.bits,
-            DEPTH=rom.depth,
-            ADDRESS_BITS=address_bits(rom.depth),
+            f"{hint}_rom",
+            {"clk": self.clock, "address": low_bits, "data": data.name},
+            WIDTH=bits,
+            DEPTH=depth,
+            ADDRESS_BITS=address_bits(depth),
+            IN_BLOCKS=int(memories.is_block_rom(bits, words)),
             FILE=f'"{file}"',
         )
-        return result
+        return data
 
     def call(
         self, circuit: Circuit, args: Sequence[Scalar | Word], start: int, result: Bits, node: Node
@@ -316,11 +330,21 @@ def _literal(value: float, kind: Type) -> Literal:
     return Literal(int(np.float32(value).view(np.uint32)) if kind.is_float else int(value))
 
 
-def _rows(rom: Rom) -> list[str]:
-    """Each word in hexadecimal, with lane 0 lowest."""
-    content, bits = np.ascontiguousarray(rom.content), rom.word.element.bits
-    digits = np.unpackbits(content[:, :, None].view(np.uint8), axis=2, bitorder="little")[
-        :, :, :bits
-    ]
-    rows = np.packbits(digits.reshape(rom.depth, -1), axis=1, bitorder="little")[:, ::-1]
-    return [row.tobytes().hex()[-((rom.word.bits + 3) // 4) :] for row in rows]
+def _digits(rom: Rom) -> Array:
+    """A row of binary digits for each word, from the lowest digit of lane 0."""
+    in_bytes = np.ascontiguousarray(rom.content)[:, :, None].view(np.uint8)
+    digits = np.unpackbits(in_bytes, axis=2, count=rom.word.element.bits, bitorder="little")
+    return digits.reshape(rom.depth, -1)
+
+
+def _hexadecimal(digits: Array) -> list[str]:
+    rows = np.packbits(digits, axis=1, bitorder="little")[:, ::-1]
+    return [row.tobytes().hex()[-ceil_div(digits.shape[1], 4) :] for row in rows]
+
+
+def _image(digits: Array) -> str:
+    """A ROM's file. Quartus warns of each line that is wider than its word, so the lines are in
+    binary unless a word is whole hexadecimal digits."""
+    if digits.shape[1] % 4 == 0:
+        return "".join(f"{row}\n" for row in _hexadecimal(digits))
+    return "".join(f"{row.tobytes().decode()}\n" for row in digits[:, ::-1] + ord("0"))

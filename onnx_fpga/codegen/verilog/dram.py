@@ -11,13 +11,13 @@ from dataclasses import replace
 from onnx_fpga.codegen.language import Site
 from onnx_fpga.codegen.verilog.control import Controller
 from onnx_fpga.codegen.verilog.module import Bits, Signal, address_bits, number
-from onnx_fpga.hardware.targets.verilog.target import DRAM_QUEUE
+from onnx_fpga.hardware.targets.verilog.dram import DRAM_BURST, DRAM_QUEUE, queued_bits
 from onnx_fpga.kernel.control import Part
 from onnx_fpga.kernel.effects import DramLoad, DramStore
 from onnx_fpga.kernel.nodes import Place
 from onnx_fpga.kernel.stages import ISSUE
 
-ADDRESS_BITS, BURST_BITS = 32, 11
+ADDRESS_BITS, BURST_BITS = 32, 8
 # What joins a kernel to the arbiter: each wire's width, and whether the kernel drives it. A width
 # of 0 stands for that of the memory port.
 CLIENT_WIRES = {
@@ -98,6 +98,7 @@ class DramWait(Controller):
             "SHIFT": address_bits(self._beat_bits // 8),
             "PIECE_SHIFT": (self._beat_bits // port_bits).bit_length() - 1,
         }
+        assert sizes["STEP_BITS"] <= queued_bits(self.stages, access), "the estimate is too low"
         place = {
             "BASE": number(site.array.base, ADDRESS_BITS),
             "STORES": int(isinstance(access, DramStore)),
@@ -107,6 +108,7 @@ class DramWait(Controller):
             "queue",
             ports,
             **sizes,
+            BURST_SHIFT=address_bits(DRAM_BURST),
             DEPTH=DRAM_QUEUE,
             BITS=address_bits(DRAM_QUEUE),
             **place,

@@ -162,9 +162,9 @@ class KernelModule(DramWait):
             "read_address": address,
             "read_data": data.name,
         }
-        self.library(
-            "ram", f"{hint}_ram", ports, WIDTH=width, DEPTH=depth, ADDRESS_BITS=address_bits(depth)
-        )
+        sizes = {"WIDTH": width, "DEPTH": depth, "ADDRESS_BITS": address_bits(depth)}
+        in_blocks = self.target.memories.is_block_ram(width, depth)
+        self.library("ram", f"{hint}_ram", ports, **sizes, IN_BLOCKS=int(in_blocks))
         return data
 
     def _load(self, load: Load, ram: Ram, start: int) -> Bits:

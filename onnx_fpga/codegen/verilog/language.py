@@ -34,7 +34,8 @@ class Verilog(Language):
         return Printed(site, module.print(), dict(module.needs))
 
     def assemble(self, listing: Listing) -> dict[str, str]:
-        top = TopModule(listing, _target(listing.dram_port_bits, listing.ram_block_bits))
+        target = _target(listing.dram_port_bits, listing.ram_block_bits)
+        top = TopModule(listing, target)
         files = {f"{listing.name}.v": top.print(), **listing.section(FILES)}
         files |= {
             f"{listing.name}_{printed.site.name}.v": printed.text
@@ -44,5 +45,6 @@ class Verilog(Language):
         used = {*top.library_modules, *listing.section(LIBRARY)}
         for module in sorted(used.union(*(_USES.get(module, []) for module in used))):
             text = (Path(__file__).with_name("library") / f"{module}.v").read_text("utf-8")
+            text = text.replace("BLOCK_NAME", target.memories.block_name)
             files[f"{listing.name}_{module}.v"] = text.replace("DESIGN_", f"{listing.name}_")
         return files | {LAYOUT: json.dumps({port.name: asdict(port) for port in top.ports})}

@@ -1,10 +1,12 @@
 """How a kernel's data lies in DRAM, and how words become beats and back."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
+from onnx_fpga.hardware.banks import NARROWEST_BEAT_BITS
 from onnx_fpga.ir.shape import ceil_div
 from onnx_fpga.ir.types import Array, DType, working_type
 from onnx_fpga.kernel.builder import KernelBuilder
@@ -27,12 +29,13 @@ class Region:
 @dataclass(frozen=True)
 class DramAccess:
     """A kernel's DRAM: `beat`s that each hold `payload` elements, then padding. Without a
-    `region`, it is an input or output of the model."""
+    `region`, it is an input or output of the model. Its address jumps after `run_beats` beats."""
 
     beat: WordType
     payload: int
     beats_per_frame: float
     region: Region | None = None
+    run_beats: float = math.inf
 
     @property
     def bytes_per_frame(self) -> float:
@@ -42,7 +45,7 @@ class DramAccess:
 def beat_for(dtype: DType, lanes: int, port_bits: int) -> WordType:
     """The narrowest aligned access that fills a port and holds a word."""
     element = Type.of(dtype)
-    filling = port_bits // (8 * element.dtype.itemsize)
+    filling = max(port_bits, NARROWEST_BEAT_BITS) // (8 * element.dtype.itemsize)
     return WordType(element, max(filling, 1 << (lanes - 1).bit_length()))
 
 

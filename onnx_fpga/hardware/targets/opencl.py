@@ -10,7 +10,14 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from onnx_fpga.hardware.banks import BLOCK_BITS, MLAB_BITS, MLAB_DEPTH, banks_of, power_of_two
+from onnx_fpga.hardware.banks import (
+    BLOCK_BITS,
+    MLAB_BITS,
+    MLAB_DEPTH,
+    NARROWEST_BEAT_BITS,
+    banks_of,
+    power_of_two,
+)
 from onnx_fpga.hardware.targets.target import Target
 from onnx_fpga.ir.shape import ceil_div
 from onnx_fpga.ir.types import FLOAT64
@@ -114,7 +121,7 @@ class OpenClTarget(Target):
     def overhead(self, kernel: Kernel) -> Resources:
         if kernel.beat is None:
             return _KERNEL
-        ports = ceil_div(8 * kernel.beat.bytes, self.board.dram_port_bits)
+        ports = ceil_div(8 * kernel.beat.bytes, max(self.board.dram_port_bits, NARROWEST_BEAT_BITS))
         return _KERNEL + (_DRAM_STORE if kernel.stores_to_dram else _DRAM_LOAD) * ports
 
     def node_cost(self, node: Node) -> Resources | None:

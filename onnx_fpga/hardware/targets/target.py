@@ -32,6 +32,8 @@ class Target(ABC):
     max_replicas: ClassVar[int]
     # Cycles from a request to DRAM until its data.
     dram_latency: ClassVar[int]
+    # The bytes that could have moved in the time that it takes to start a burst.
+    burst_overhead: ClassVar[int] = 0
     # The cycles by which a built kernel's latency may exceed its estimate. FIFOs allow for them.
     latency_margin: ClassVar[int] = 0
     # Whether a word takes its place in a FIFO as its step starts, not as it leaves the kernel.

@@ -60,13 +60,8 @@ def float_add(a: Scalar, b: Scalar) -> Scalar:
 
 @circuit
 def float_mul(a: Scalar, b: Scalar) -> Scalar:
-    return float_product(a, b, Scalar.__mul__)
-
-
-def float_product(a: Scalar, b: Scalar, multiply: Callable[[Scalar, Scalar], Scalar]) -> Scalar:
-    """`multiply` builds the product of the digits."""
     x, y = Fields.of(a), Fields.of(b)
-    product = multiply(x.digits, y.digits)
+    product = x.digits * y.digits
     carries = product.field(47, 1).equals(1)
     digits = select(carries, product.field(23, 25), product.field(22, 25))
     is_inexact = ~product.field(0, 22).equals(0) | (carries & product.field(22, 1).equals(1))

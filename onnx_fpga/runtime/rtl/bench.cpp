@@ -55,17 +55,24 @@ struct Stream {
 };
 
 #ifdef MEMORY_BYTES
-// An Avalon-MM agent. It answers each read after a latency, and waits and pauses at random.
+// An Avalon-MM agent. Bursts move in turn at a fixed rate, and each costs some extra bytes. A read's
+// words come after a latency. It may also wait and pause at random.
 class Memory {
-    struct Read { size_t address, words; long due; };
+    struct Read { size_t address, words; double due; };
+    static constexpr size_t longest_burst = 128;
     static constexpr size_t word = sizeof Vtop::mem_readdata;
     Vtop &top;
     Bytes bytes = read_file("memory.bin");
     std::deque<Read> reads;
     size_t write_address = 0, writes_left = 0;
     const double waits = option("memory_waits"), latency = option("memory_latency");
+    const double word_time = word / option("memory_rate");
+    const double burst_time = option("burst_overhead") / option("memory_rate");
+    // The moment at which all that has been asked for has moved.
+    double free_at = 0;
 
     size_t checked(size_t address, size_t words) const {
+        if (words > longest_burst) fail("a burst is too long");
         if (!words || address % word || address + words * word > bytes.size()) {
             fail("a burst lies outside the memory");
         }
@@ -76,12 +83,14 @@ public:
     explicit Memory(Vtop &top) : top(top) { bytes.resize(MEMORY_BYTES); }
 
     void drive() {
-        if (top.rst) reads.clear(), writes_left = 0;
-        top.mem_waitrequest = chance(waits);
+        if (top.rst) reads.clear(), writes_left = free_at = 0;
+        free_at = std::max<double>(free_at, cycle);
+        top.mem_waitrequest = chance(waits) || (top.mem_write && free_at >= cycle + 1);
         top.mem_readdatavalid = !reads.empty() && reads.front().due <= cycle && !chance(waits);
         if (!top.mem_readdatavalid) return;
         std::memcpy(top.mem_readdata.data(), &bytes[reads.front().address], word);
         reads.front().address += word;
+        reads.front().due += word_time;
         if (!--reads.front().words) reads.pop_front();
     }
 
@@ -90,8 +99,10 @@ public:
         if (top.mem_read) {
             if (top.mem_write || writes_left) fail("a read starts during a write");
             const size_t words = top.mem_burstcount;
-            reads.push_back({checked(top.mem_address, words), words, cycle + long(latency)});
+            reads.push_back({checked(top.mem_address, words), words, free_at + latency});
+            free_at += burst_time + words * word_time;
         } else if (top.mem_write) {
+            free_at += word_time + (writes_left ? 0 : burst_time);
             if (!writes_left) write_address = checked(top.mem_address, writes_left = top.mem_burstcount);
             std::memcpy(&bytes[write_address], top.mem_writedata.data(), word);
             write_address += word;

@@ -14,6 +14,11 @@ import numpy as np
 from onnx_fpga.codegen.program import BufferSpec, Program
 from onnx_fpga.codegen.verilog.project import MEMORY_IMAGE, PORTS
 from onnx_fpga.errors import DeadlockError, RunnerError
+from onnx_fpga.hardware.targets.verilog.dram import (
+    BURST_OVERHEAD,
+    READ_LATENCY,
+    sustained_bytes_per_cycle,
+)
 from onnx_fpga.ir.types import Array
 from onnx_fpga.progress import waiting
 from onnx_fpga.reporting.report import Report
@@ -43,8 +48,8 @@ class Conditions:
     gaps: float = 0
     stalls: float = 0
     reset_at: int = 0
-    memory_waits: float = 0.1
-    memory_latency: int = 60
+    memory_waits: float = 0
+    memory_latency: int = READ_LATENCY
 
 
 class RtlRunner(Runner):
@@ -104,10 +109,14 @@ class RtlRunner(Runner):
         """With `repeats`, the inputs never run out."""
         world, report = self._conditions, self._report
         # No word at any port for this long means that none will come.
-        slowness = 1 + world.memory_latency / 50 + 4 * world.memory_waits
+        slowness = 2 + world.memory_latency / 30 + 4 * world.memory_waits
         patience = 1000 + 2 * slowness * (report.cycles_per_frame + (report.latency_cycles or 0))
         options = asdict(world) | {"repeats": int(repeats), "keeps_state": int(keeps_state)}
         options |= {"patience": int(patience), "waveform": self._waveform}
+        options |= {
+            "memory_rate": sustained_bytes_per_cycle(report.board),
+            "burst_overhead": BURST_OVERHEAD,
+        }
         return Session(bench, {MEMORY_IMAGE: self._files.get(MEMORY_IMAGE, b"")}, options)
 
     def _execute(

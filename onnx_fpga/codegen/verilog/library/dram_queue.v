@@ -4,11 +4,12 @@ module DESIGN_dram_queue #(
     parameter STEP_BITS = 1,
     parameter BEAT_BITS = 256,
     parameter PORT_BITS = 256,
-    parameter DEPTH = 4,
-    parameter BITS = 2,
+    parameter DEPTH = 256,
+    parameter BITS = 8,
     // A beat is 2**SHIFT bytes, and 2**PIECE_SHIFT words of the port.
     parameter SHIFT = 5,
     parameter PIECE_SHIFT = 0,
+    parameter BURST_SHIFT = 6,
     parameter [31:0] BASE = 0,
     parameter STORES = 0
 ) (
@@ -27,14 +28,16 @@ module DESIGN_dram_queue #(
     // To the host. `moves` marks each word of a burst that is stored, or that arrives.
     output wire request,
     output wire [31:0] address,
-    output wire [10:0] length,
+    output wire [7:0] length,
     input wire granted,
     input wire moves,
     output wire [PORT_BITS-1:0] store,
     input wire [PORT_BITS-1:0] load
 );
     localparam PIECES = 1 << PIECE_SHIFT;
-    localparam [4:0] LONGEST = PIECE_SHIFT < 4 ? 16 >> PIECE_SHIFT : 1;
+    // A burst has at most 2**BURST_SHIFT words: that is LONGEST beats, or else a share of one beat.
+    localparam IS_SHARE = PIECE_SHIFT > BURST_SHIFT;
+    localparam [7:0] LONGEST = IS_SHARE ? 1 : (1 << BURST_SHIFT) / PIECES;
     localparam [PIECE_SHIFT:0] LAST_PIECE = PIECES - 1, ONE = 1;
     // Only the steps take reservations. With the oldest, which has left its FIFO, they are DEPTH.
     wire [2:0] unused_room;
@@ -54,35 +57,53 @@ module DESIGN_dram_queue #(
         step_out <= oldest;
     end
 
-    // The burst that is being gathered ends at a jump, at its longest, or after a pause.
+    // The burst that is being gathered ends at a jump, or at its longest. It also ends at a pause,
+    // but only once all earlier beats have moved. So the busier DRAM is, the longer bursts grow.
     reg [31:0] first, next;
-    reg [4:0] beats;
-    reg [2:0] idle;
-    wire continues = has_beat && beats != 5'd0 && beats != LONGEST && beat_address == next;
-    wire closes = beats != 5'd0 && !continues && (has_beat || beats == LONGEST || &idle);
+    reg [7:0] beats;
+    reg [BITS:0] unmoved;
+    reg is_alone;
+    wire ends_beat;
+    wire continues = has_beat && beats != 8'd0 && beats != LONGEST && beat_address == next;
+    wire closes = beats != 8'd0 && !continues && (has_beat || beats == LONGEST || is_alone);
     always @(posedge clk) begin
         if (has_beat && !continues) first <= beat_address;
         if (has_beat) next <= beat_address + 32'd1;
-        idle <= has_beat || rst ? 3'd0 : idle + 3'd1;
-        if (rst) beats <= 5'd0;
-        else if (has_beat) beats <= continues ? beats + 5'd1 : 5'd1;
-        else if (closes) beats <= 5'd0;
+        is_alone <= !closes && unmoved == {{BITS-7{1'b0}}, beats};
+        if (rst) unmoved <= {BITS+1{1'b0}};
+        else if (has_beat != ends_beat) unmoved <= unmoved + {{BITS{ends_beat}}, 1'b1};
+        if (rst) beats <= 8'd0;
+        else if (has_beat) beats <= continues ? beats + 8'd1 : 8'd1;
+        else if (closes) beats <= 8'd0;
     end
 
     wire bursts_ready, can_start;
     wire [31:0] burst_first = BASE + (first << SHIFT);
-    wire [10:0] burst_length = {6'd0, beats} << PIECE_SHIFT;
+    wire [7:0] burst_length = beats << (IS_SHARE ? BURST_SHIFT : PIECE_SHIFT);
+    wire [31:0] oldest_first;
+    wire ends_burst;
     reg has_burst;
-    wire takes_burst = bursts_ready && (!has_burst || granted);
+    wire takes_burst = bursts_ready && (!has_burst || ends_burst);
     assign request = has_burst && can_start;
-    DESIGN_fifo #(.WIDTH(43), .DEPTH(DEPTH), .BITS(BITS)) bursts (
+    DESIGN_fifo #(.WIDTH(40), .DEPTH(DEPTH), .BITS(BITS)) bursts (
         .clk(clk), .rst(rst), .room(unused_room[0]), .reserve(closes), .push(closes),
-        .in({burst_length, burst_first}), .ready(bursts_ready), .pop(takes_burst), .out({length, address})
+        .in({burst_length, burst_first}), .ready(bursts_ready), .pop(takes_burst), .out({length, oldest_first})
     );
-    always @(posedge clk) has_burst <= !rst && (takes_burst || has_burst && !granted);
+    always @(posedge clk) has_burst <= !rst && (takes_burst || has_burst && !ends_burst);
+    generate if (IS_SHARE) begin : in_shares
+        localparam SHARE_BITS = PIECE_SHIFT - BURST_SHIFT;
+        localparam [SHARE_BITS-1:0] STEP = 1;
+        reg [SHARE_BITS-1:0] share;
+        always @(posedge clk) if (rst || granted) share <= rst ? {SHARE_BITS{1'b0}} : share + STEP;
+        assign address = oldest_first + ({{32-SHARE_BITS{1'b0}}, share} << SHIFT - SHARE_BITS);
+        assign ends_burst = granted && &share;
+    end else begin : at_once
+        assign address = oldest_first;
+        assign ends_burst = granted;
+    end endgenerate
 
     reg [PIECE_SHIFT:0] piece;
-    wire ends_beat = moves && piece == LAST_PIECE;
+    assign ends_beat = moves && piece == LAST_PIECE;
     always @(posedge clk) if (rst || moves) piece <= rst || ends_beat ? {PIECE_SHIFT+1{1'b0}} : piece + ONE;
 
     generate if (STORES) begin : storing
@@ -95,7 +116,7 @@ module DESIGN_dram_queue #(
             .ready(data_ready), .pop(takes_data), .out(beat)
         );
         always @(posedge clk) has_data <= !rst && (takes_data || has_data && !ends_beat);
-        DESIGN_fifo #(.WIDTH(1), .DEPTH(DEPTH), .BITS(BITS)) stored (
+        DESIGN_fifo #(.WIDTH(1), .DEPTH(DEPTH), .BITS(BITS), .IN_BLOCKS(0)) stored (
             .clk(clk), .rst(rst), .room(unused_room[2]), .reserve(ends_beat), .push(ends_beat), .in(1'b0),
             .ready(beats_ready), .pop(leaves && waits_for_beat), .out(unused_out)
         );

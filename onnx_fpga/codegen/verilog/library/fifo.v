@@ -4,7 +4,8 @@ module DESIGN_fifo #(
     parameter WIDTH = 1,
     parameter DEPTH = 2,
     // Enough for an address: 2**BITS >= DEPTH.
-    parameter BITS = 1
+    parameter BITS = 1,
+    parameter IN_BLOCKS = 1
 ) (
     input wire clk,
     input wire rst,
@@ -40,7 +41,7 @@ module DESIGN_fifo #(
             if (reserve != popped) minus_free <= minus_free + {{BITS{popped}}, 1'b1};
             if (push != pop) minus_filled <= minus_filled + {{BITS{push}}, 1'b1};
         end
-    DESIGN_ram #(.WIDTH(WIDTH), .DEPTH(DEPTH), .ADDRESS_BITS(BITS)) memory (
+    DESIGN_ram #(.WIDTH(WIDTH), .DEPTH(DEPTH), .ADDRESS_BITS(BITS), .IN_BLOCKS(IN_BLOCKS)) memory (
         .clk(clk), .write(push), .write_address(head), .write_data(in),
         .read(pop), .read_address(tail), .read_data(out)
     );

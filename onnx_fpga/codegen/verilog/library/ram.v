@@ -1,8 +1,10 @@
 // One writer and one reader. The design never uses a word that it reads while writing it.
+// `ramstyle` tells Quartus where the words lie, and `ram_style` tells other tools.
 module DESIGN_ram #(
     parameter WIDTH = 1,
     parameter DEPTH = 2,
-    parameter ADDRESS_BITS = 1
+    parameter ADDRESS_BITS = 1,
+    parameter IN_BLOCKS = 1
 ) (
     input wire clk,
     input wire write,
@@ -12,9 +14,15 @@ module DESIGN_ram #(
     input wire [ADDRESS_BITS-1:0] read_address,
     output reg [WIDTH-1:0] read_data
 );
-    (* no_rw_check *) reg [WIDTH-1:0] words [0:DEPTH-1] /* synthesis ramstyle = "no_rw_check" */;
-    always @(posedge clk) begin
-        if (write) words[write_address] <= write_data;
-        if (read) read_data <= words[read_address];
-    end
+    generate if (IN_BLOCKS) begin : in_blocks
+        (* ramstyle = "BLOCK_NAME, no_rw_check", ram_style = "block", no_rw_check *)
+        reg [WIDTH-1:0] words [0:DEPTH-1];
+        always @(posedge clk) if (write) words[write_address] <= write_data;
+        always @(posedge clk) if (read) read_data <= words[read_address];
+    end else begin : in_cells
+        (* ramstyle = "MLAB, no_rw_check", ram_style = "distributed", no_rw_check *)
+        reg [WIDTH-1:0] words [0:DEPTH-1];
+        always @(posedge clk) if (write) words[write_address] <= write_data;
+        always @(posedge clk) if (read) read_data <= words[read_address];
+    end endgenerate
 endmodule

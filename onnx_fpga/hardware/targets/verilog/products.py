@@ -9,20 +9,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
+from itertools import product
 
 from onnx_fpga.ir.shape import ceil_div
-from onnx_fpga.kernel.circuits import Circuit, Parameter, WordParameter, circuit
+from onnx_fpga.kernel.circuits import Circuit, Parameter, WordParameter
 from onnx_fpga.kernel.digits import signed_digits
-from onnx_fpga.kernel.functions.soft_float import float_product
-from onnx_fpga.kernel.nodes import Place
+from onnx_fpga.kernel.nodes import Place, in_order
 from onnx_fpga.kernel.scalars import FALSE, Constant, Op, Scalar, apply, exact, select
 from onnx_fpga.kernel.types import BIT, Type, WordType, exact_span
 from onnx_fpga.kernel.words import Word, folds, join, lanes
 
-# A DSP's factors have a sign and this many more bits.
-_PIECE = 17
-# A whole DSP block multiplies factors of this many bits, with their signs.
-_WHOLE_BLOCK = 27
+# A DSP block gives the sum of two products whose factors have `_PAIRED_BITS` with their signs, or
+# one product whose factors have `_LONE_BITS`. Quartus does not put two lone products in one block.
+_PAIRED_BITS, _LONE_BITS = 18, 27
 # A product with a factor this narrow is smaller in logic than half a DSP is worth.
 NARROW_BITS = 4
 # A constant factor with this few signed binary digits becomes shifts and adds.
@@ -37,16 +36,12 @@ def signed_bits(kind: Type) -> int:
     return kind.bits + (not kind.is_signed)
 
 
-def suits_a_dsp(left: Type, right: Type) -> bool:
-    return (
-        min(left.bits, right.bits) > NARROW_BITS
-        and max(map(signed_bits, (left, right))) <= _PIECE + 1
-    )
-
-
-def fills_a_dsp(left: Type, right: Type) -> bool:
-    """Whether a product takes a whole block. In pieces of 17 bits, it would take two."""
-    return all(_PIECE + 1 < signed_bits(kind) <= _WHOLE_BLOCK for kind in (left, right))
+def _can_pair(left: Type, right: Type) -> bool:
+    """Whether a product can share a DSP block with another that it is added to."""
+    # Synthesis shifts an even constant's zeros out, and a block cannot shift one of its products.
+    if any(kind.low == kind.high and kind.low % 2 == 0 for kind in (left, right)):
+        return False
+    return all(x.bits > NARROW_BITS and signed_bits(x) <= _PAIRED_BITS for x in (left, right))
 
 
 def _travelled(x: Scalar) -> Scalar:
@@ -110,48 +105,38 @@ def _in_logic(left: Word, right: Word, total: Type) -> Scalar:
     return _sum(sums, total)
 
 
-def _pieces(x: Scalar) -> list[Scalar]:
-    """From the lowest. Only the last has a sign."""
-    count = ceil_div(signed_bits(x.type) - 1, _PIECE)
-    return [
-        *(x.field(n * _PIECE, _PIECE) for n in range(count - 1)),
-        (x >> (count - 1) * _PIECE).narrowed(),
-    ]
+def _pieces(x: Scalar, bits: int) -> dict[int, Scalar]:
+    """By the place of their lowest bit. Each has `bits` with a sign, but only the top one can be
+    negative."""
+    *lower, top = range(0, max(signed_bits(x.type) - 1, 1), bits - 1)
+    return {place: x.field(place, bits - 1) for place in lower} | {top: (x >> top).narrowed()}
 
 
 def _product(a: Scalar, b: Scalar, total: Type) -> Scalar:
     if min(a.type.bits, b.type.bits) <= NARROW_BITS:
         return _in_logic(join("factor", [a]), join("factor", [b]), total)
-    if fills_a_dsp(a.type, b.type):
-        # With its lowest bits multiplied in logic, the rest takes two halves of one block.
-        short, long = sorted((a, b), key=lambda x: signed_bits(x.type))
-        spare = signed_bits(short.type) - _PIECE - 1
-        low = _in_logic(join("factor", [long]), join("factor", [short.field(0, spare)]), total)
-        return _add(_product((short >> spare).narrowed(), long, total) << spare, low, total)
-    by_place: dict[int, list[Scalar]] = {}
-    for i, left in enumerate(_pieces(a)):
-        for j, right in enumerate(_pieces(b)):
-            if (i + j) * _PIECE < total.bits:
-                by_place.setdefault((i + j) * _PIECE, []).extend((left, right))
+    if max(signed_bits(a.type), signed_bits(b.type)) <= _LONE_BITS:
+        return _products(a, b)
+    return min((_in_pieces(a, b, total, bits) for bits in (_PAIRED_BITS, _LONE_BITS)), key=_blocks)
+
+
+def _blocks(result: Scalar) -> int:
+    return sum(isinstance(x, Op) and x.operator == "products" for x in in_order([result]))
+
+
+def _in_pieces(a: Scalar, b: Scalar, total: Type, bits: int) -> Scalar:
+    """Long multiplication."""
+    by_place: dict[int, list[tuple[Scalar, Scalar]]] = {}
+    for (i, left), (j, right) in product(_pieces(a, bits).items(), _pieces(b, bits).items()):
+        if i + j < total.bits:
+            by_place.setdefault(i + j, []).append((left, right))
     terms = []
-    for place, factors in by_place.items():
-        pairs = list(zip(factors[::2], factors[1::2]))
-        wide = [x for pair in pairs if suits_a_dsp(pair[0].type, pair[1].type) for x in pair]
-        own = [_products(*wide[n : n + 4]) for n in range(0, len(wide), 4)]
-        own += [_product(x, y, total) for x, y in pairs if not suits_a_dsp(x.type, y.type)]
+    for place, pairs in by_place.items():
+        paired = [x for pair in pairs if _can_pair(pair[0].type, pair[1].type) for x in pair]
+        own = [_products(*paired[n : n + 4]) for n in range(0, len(paired), 4)]
+        own += [_product(x, y, total) for x, y in pairs if not _can_pair(x.type, y.type)]
         terms.append(_sum(own, total) << place)
     return _sum(terms, total)
-
-
-def _dot_term(a: Scalar, b: Scalar, total: Type) -> Scalar:
-    """A dot product has too many terms to spend logic on each, so they fill whole blocks. On a
-    chip whose multipliers have 18 bits, such a term is the longest path."""
-    return (_products(a, b) if fills_a_dsp(a.type, b.type) else _product(a, b, total)).to(total)
-
-
-@circuit
-def float_dot_term(a: Scalar, b: Scalar) -> Scalar:
-    return float_product(a, b, _products)
 
 
 @cache
@@ -175,7 +160,7 @@ def dot_product(
     extra = [Parameter(addend, "addend")] if addend else []
     tags = [_tag(left), _tag(right), f"x{count}", *(_tag(x.type) for x in extra), _tag(total)]
     if total.is_float:
-        own = lanes("products", {"lane": count}, lambda n: float_dot_term(a[n], b[n]))
+        own = lanes("products", {"lane": count}, lambda n: a[n] * b[n])
         result = reduce(Scalar.__add__, extra, _tree(own, Scalar.__add__))
     else:
         if in_logic or min(left.bits, right.bits) <= NARROW_BITS:
@@ -187,8 +172,8 @@ def dot_product(
 
 
 def _dsp_products(a: Word, b: Word, total: Type) -> Word:
-    if not suits_a_dsp(a.type, b.type):
-        return lanes("products", {"lane": a.lanes}, lambda n: _dot_term(a[n], b[n], total))
+    if not _can_pair(a.type, b.type):
+        return lanes("products", {"lane": a.lanes}, lambda n: _product(a[n], b[n], total).to(total))
 
     def pair(n: Place) -> Scalar:
         return _products(a[n * 2], b[n * 2], a[n * 2 + 1], b[n * 2 + 1])

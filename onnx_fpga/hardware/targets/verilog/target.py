@@ -1,24 +1,31 @@
 """Costs and delays for Verilog.
 
-Costs are fitted to what Yosys builds for a Cyclone V. Delays are shares of a 10 ns cycle, fitted to
-what nextpnr routes on an ECP5, which stands in for a chip that no open router knows.
+DSPs and RAM blocks are counted as Quartus packs them. Logic is fitted to what Yosys builds for a
+Cyclone V. Delays are shares of a 10 ns cycle, fitted to what nextpnr routes on an ECP5, which
+stands in for a chip that no open router knows.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 from onnx_fpga.errors import UnsupportedError
 from onnx_fpga.hardware.targets.target import Target
+from onnx_fpga.hardware.targets.verilog.dram import (
+    BURST_OVERHEAD,
+    READ_LATENCY,
+    queue_cost,
+    useful_bytes_per_cycle,
+)
 from onnx_fpga.hardware.targets.verilog.lowering import (
     Undivided,
     implementation,
     total_step,
     undivided,
 )
-from onnx_fpga.hardware.targets.verilog.memories import memory_cost, multiplexer
-from onnx_fpga.hardware.targets.verilog.products import fills_a_dsp
+from onnx_fpga.hardware.targets.verilog.memories import Memories, multiplexer
 from onnx_fpga.ir.graph import Graph
 from onnx_fpga.ir.types import FLOAT64
 from onnx_fpga.kernel import control, effects, state, words
@@ -26,13 +33,11 @@ from onnx_fpga.kernel.circuits import Circuit
 from onnx_fpga.kernel.cost import Resources
 from onnx_fpga.kernel.functions.elementary import LIBRARY
 from onnx_fpga.kernel.kernel import Kernel
-from onnx_fpga.kernel.nodes import Node
+from onnx_fpga.kernel.nodes import Node, in_order
 from onnx_fpga.kernel.scalars import ZERO, Constant, Control, Linear, Op
-from onnx_fpga.kernel.stages import ISSUE, Timing
+from onnx_fpga.kernel.stages import ISSUE, Stages, Timing, assign_stages
 from onnx_fpga.kernel.types import WordType
 
-# The steps of a kernel that can wait for DRAM at once.
-DRAM_QUEUE = 256
 # Totals that come back sooner than this stay in registers. A RAM is read two stages ahead.
 _RAM_LOOP = 4
 # Real fits on a Cyclone V took about 0.7 ALM for an ALUT, and routed up to 90% full.
@@ -93,6 +98,15 @@ def _are_apart(op: Op) -> bool:
     return False
 
 
+def _dram_access(kernel: Kernel) -> effects.DramLoad | effects.DramStore | None:
+    accesses = (s for s in kernel.statements if isinstance(s, effects.DramLoad | effects.DramStore))
+    return next(accesses, None) if kernel.beat else None
+
+
+def _fifo_logic(depth: int) -> int:
+    return 6 + 6 * depth.bit_length()
+
+
 def _carry_chain(bits: int) -> float:
     return 0.22 + bits * 0.0075
 
@@ -103,7 +117,8 @@ class VerilogTarget(Target):
     logic_range = 0.74, 1.08
     default_dsps = 128
     max_replicas = 1
-    dram_latency = 120
+    dram_latency = 3 * READ_LATENCY  # A beat may wait for the burst before its own.
+    burst_overhead = BURST_OVERHEAD
     reserves_room = True
     has_stream_ports = True
     has_logic_multipliers = True
@@ -117,8 +132,11 @@ class VerilogTarget(Target):
 
     @property
     def dram_bytes_per_cycle(self) -> float:
-        """One port, which loses some cycles to waits and between bursts."""
-        return 0.7 * min(self.board.dram_bytes_per_cycle, self.board.dram_port_bits / 8)
+        return useful_bytes_per_cycle(self.board)
+
+    @cached_property
+    def memories(self) -> Memories:
+        return Memories(self.board.ram_block_bits)
 
     @property
     def has_hard_float(self) -> bool:
@@ -167,7 +185,24 @@ class VerilogTarget(Target):
         return cycles + _RAM_LOOP
 
     def channel_cost(self, word: WordType, depth: int) -> Resources:
-        return self._memory(word.bits, depth) + Resources(aluts=6 + 6 * depth.bit_length())
+        return self.memories.ram_cost(word.bits, depth) + Resources(aluts=_fifo_logic(depth))
+
+    def stages(self, kernel: Kernel) -> Stages:
+        """A step waits for DRAM for an unknown time, in a queue, and no logic can work on it
+        meanwhile. So whatever the access does not need comes after the wait."""
+        stages = super().stages(kernel)
+        if (access := _dram_access(kernel)) is None:
+            return stages
+        done, needed = stages.ready[access].stage, set(in_order([access]))
+
+        def timing(node: Node) -> Timing:
+            own = self.node_timing(node)
+            if node in needed or isinstance(node, effects.Receive | effects.Await | effects.Signal):
+                return own
+            # Totals in a RAM are read two stages ahead.
+            return own._replace(earliest=done + max(own.earliest - ISSUE, 0))
+
+        return assign_stages(kernel.nodes, timing, self.stage_time)
 
     def cost(self, kernel: Kernel) -> Resources:
         return (
@@ -182,36 +217,28 @@ class VerilogTarget(Target):
     def overhead(self, kernel: Kernel) -> Resources:
         links = len(kernel.find(control.Part)) - 1
         logic = 4 + links * (14 + 3.5 * kernel.period.bit_length() + 2 * kernel.tail.bit_length())
-        return Resources(aluts=logic + 2 * len(kernel.statements))
-
-    def _memory(self, bits: int, depth: int, is_rom: bool = False) -> Resources:
-        return memory_cost(bits, depth, self.board.ram_block_bits, is_rom)
+        used, access = Resources(aluts=logic + 2 * len(kernel.statements)), _dram_access(kernel)
+        return used + queue_cost(self.memories, self.stages(kernel), access) if access else used
 
     def node_cost(self, node: Node) -> Resources | None:
         if built := implementation(node):
             return self.circuit_cost(built[0])
         match node:
-            case Op(operator="products") if fills_a_dsp(node.args[0].type, node.args[1].type):
-                return Resources(1)
             case Op(operator="products"):
-                return Resources(len(node.args) / 4, aluts=node.type.bits * (len(node.args) > 2))
+                return Resources(1, aluts=node.type.bits * (len(node.args) > 2))
             case state.Load() if not node.is_wired:
                 word, is_rom = node.memory.word, isinstance(node.memory, state.Rom)
+                price = self.memories.rom_cost if is_rom else self.memories.ram_cost
                 picking = node.word_type.bits * multiplexer(word.lanes // node.lanes)
-                return self._memory(word.bits, node.memory.depth, is_rom) + Resources(aluts=picking)
+                return price(word.bits, node.memory.depth) + Resources(aluts=picking)
             case state.Accumulate():
-                kept = self._memory(node.word_type.bits, node.slots) * keeps_totals_in_ram(node)
-                return self.circuit_cost(total_step(node)) * node.lanes + kept
+                steps = self.circuit_cost(total_step(node)) * node.lanes
+                kept = self.memories.ram_cost(node.word_type.bits, node.slots)
+                return steps + kept if keeps_totals_in_ram(node) else steps
             case effects.Input():
-                return self.channel_cost(node.word_type, 4)
+                return Resources(aluts=_fifo_logic(4))
             case effects.Output():
-                return self.channel_cost(node.value.word_type, 8) + Resources(aluts=16)
-            case effects.DramLoad() | effects.DramStore():
-                beat = node.word_type if isinstance(node, words.Word) else node.value.word_type
-                queues = (WordType(beat.element, n) for n in (beat.lanes, 2, 1))
-                return sum(
-                    (self.channel_cost(word, DRAM_QUEUE) for word in queues), Resources(aluts=300)
-                )
+                return Resources(aluts=_fifo_logic(8) + 16)
         return Resources(aluts=logic) if (logic := _logic(node)) else None
 
     def node_timing(self, node: Node) -> Timing:
@@ -232,6 +259,11 @@ class VerilogTarget(Target):
                 return Timing(0, _picking(node.number.type.bits))
             case state.Load() if node.slot is not ZERO:
                 return Timing(2, 2 * _LOOKUP, _picking(node.slot.type.bits))
+            case state.Load(memory=state.Rom() as rom) if self.memories.rom_split(
+                rom.word.bits, rom.depth
+            ):
+                # Choosing among its parts takes the rest of the cycle.
+                return Timing(1, 2 * _LOOKUP, 1)
             case state.Load() | effects.Receive() | effects.Input():
                 return Timing(1, 2 * _LOOKUP, _RAM_OUTPUT)
             case state.Hold():
