@@ -16,8 +16,8 @@ def private_build_cache(tmp_path_factory):
 def every_design_obeys_the_hardware_rules():
     generate = PipelineCode._generate
 
-    def checked(code, language, name):
-        files = generate(code, language, name)
+    def checked(code, language):
+        files = generate(code, language)
         if language == "opencl":
             assert check_source(files["kernels.cl"]) == []
         else:

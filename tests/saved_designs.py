@@ -1,10 +1,10 @@
-"""Small designs for the tests of saving and building. As a script, it writes the newest format's
-fixture, which must stay as it is once that format is released."""
+"""Small designs for the tests of saving and building."""
 
 import dataclasses
 import hashlib
 import json
 import shutil
+import tempfile
 import warnings
 from pathlib import Path
 
@@ -12,6 +12,7 @@ import numpy as np
 from models import parse_model, reference, seeded_feeds
 
 import onnx_fpga
+from onnx_fpga.codegen.sdfg.generator import generate
 
 FIXTURES = {n: Path(__file__).with_name("fixtures") / f"design_format_{n}" for n in (1, 2)}
 TINY_BOARD = onnx_fpga.Board("tiny", alms=400_000, dsps=64, ram_blocks=100, dram_gb_per_s=20)
@@ -68,14 +69,19 @@ def save_as_format_1(folder, board):
     return folder
 
 
+def reloaded(design):
+    """The design as a user gets it back from a folder."""
+    with tempfile.TemporaryDirectory() as folder:
+        design.save(folder)
+        return onnx_fpga.load(folder)
+
+
+def assert_prints_the_same_again(loaded):
+    """The saved kernels give the very code that was saved beside them."""
+    language = loaded.report().target
+    assert generate(loaded._code.new_sdfg(), language) == loaded._code.files(language)
+
+
 def contents(folder):
     files = (path for path in Path(folder).rglob("*") if path.is_file())
     return {str(path.relative_to(folder)): path.read_bytes() for path in files}
-
-
-if __name__ == "__main__":
-    fixture = FIXTURES[max(FIXTURES)]
-    shutil.rmtree(fixture, ignore_errors=True)
-    schedule = {"layers": {"dense": {"weights": "dram"}}}
-    onnx_fpga.compile(dense_model(), dsps=4, schedule=schedule).save(fixture)
-    (fixture / ".onnx_fpga-lock").unlink(missing_ok=True)

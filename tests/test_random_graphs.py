@@ -4,8 +4,9 @@ import os
 import random
 
 import pytest
-from designs import assert_keeps_its_estimate, assert_sound, build
+from designs import assert_keeps_its_estimate, assert_sound
 from random_graphs import RandomGraph, random_schedule
+from saved_designs import assert_prints_the_same_again, reloaded
 
 import onnx_fpga
 
@@ -18,7 +19,8 @@ def test_any_budget_gives_the_reference_answer(seed):
     model, chance = RandomGraph(seed).model, random.Random(seed)
     least = onnx_fpga.compile(model, cycles=2**29).report().dsps
     budget = chance.choice([None, least + 1, least + chance.randint(2, 60), least + 300])
-    design = build(model, dsps=budget)
+    design = reloaded(onnx_fpga.compile(model, dsps=budget))
+    assert_sound(design, model)
     assert budget is None or design.report().dsps <= budget
     if seed % 2:
         assert_keeps_its_estimate(design)
@@ -28,7 +30,8 @@ def test_any_budget_gives_the_reference_answer(seed):
 def test_results_do_not_depend_on_the_schedule(seed):
     model = RandomGraph(10_000 + seed).model
     schedule = random_schedule(model, seed)
-    design = onnx_fpga.compile(model, schedule=schedule)
+    design = reloaded(onnx_fpga.compile(model, schedule=schedule))
+    assert_prints_the_same_again(design)
     assert schedule["layers"].items() <= design.schedule["layers"].items()
     assert_sound(design, model)
     assert_keeps_its_estimate(design)

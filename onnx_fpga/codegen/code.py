@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from onnx_fpga.codegen.blueprint import Blueprint, blueprint_of, regions
 from onnx_fpga.codegen.opencl.language import SOURCE
 from onnx_fpga.codegen.program import ConstantSpec, Program, TensorSpec
 from onnx_fpga.codegen.sdfg.traversal import speed_up_traversal
@@ -22,30 +23,31 @@ from onnx_fpga.schedule.pipeline import Pipeline
 
 class Code(ABC):
     def __init__(self) -> None:
-        self._files: dict[tuple[str, str], dict[str, str]] = {}
+        self._files: dict[str, dict[str, str]] = {}
 
+    @property
     @abstractmethod
-    def new_sdfg(self) -> Any:
-        """The design as an SDFG that nobody else holds."""
+    def blueprint(self) -> Blueprint: ...
 
     @property
     @abstractmethod
     def program(self) -> Program: ...
 
-    @property
-    @abstractmethod
-    def sdfg_json(self) -> bytes: ...
+    def new_sdfg(self) -> Any:
+        """The design as an SDFG that nobody else holds."""
+        from onnx_fpga.codegen.sdfg.construction import build_sdfg
 
-    def files(self, language: str, name: str = "design") -> dict[str, str]:
-        if (language, name) not in self._files:
-            self._files[language, name] = self._generate(language, name)
-        return self._files[language, name]
+        return build_sdfg(self.blueprint)
 
-    def _generate(self, language: str, name: str) -> dict[str, str]:
+    def files(self, language: str) -> dict[str, str]:
+        if language not in self._files:
+            self._files[language] = self._generate(language)
+        return self._files[language]
+
+    def _generate(self, language: str) -> dict[str, str]:
         from onnx_fpga.codegen.sdfg.generator import generate
 
         sdfg = self.new_sdfg()
-        sdfg.name = name
         speed_up_traversal(sdfg)
         with waiting("Generating code"):
             return generate(sdfg, language)
@@ -65,21 +67,16 @@ class PipelineCode(Code):
 
     def __init__(self, pipeline: Pipeline, graph: Graph) -> None:
         super().__init__()
-        self._pipeline, self._graph, self._is_proved = pipeline, graph, False
+        self._pipeline, self._graph = pipeline, graph
 
-    def new_sdfg(self) -> Any:
-        from onnx_fpga.codegen.sdfg.construction import build_sdfg
-        from onnx_fpga.codegen.sdfg.generator import IntelFpgaTarget  # noqa: F401  It registers.
-
-        if not self._is_proved:
-            for instance in progress(self._pipeline.instances, "Proving RAM distances", "kernels"):
-                prove_distances(instance.engine.kernel, instance.name)
-            self._is_proved = True
-        return build_sdfg(self._pipeline)
+    @cached_property
+    def blueprint(self) -> Blueprint:
+        for instance in progress(self._pipeline.instances, "Proving RAM distances", "kernels"):
+            prove_distances(instance.engine.kernel, instance.name)
+        return blueprint_of(self._pipeline)
 
     @cached_property
     def program(self) -> Program:
-        from onnx_fpga.codegen.sdfg.construction import regions
         from onnx_fpga.codegen.sdfg.hosting import read_program
 
         pipeline, target = self._pipeline, self._pipeline.target
@@ -102,9 +99,3 @@ class PipelineCode(Code):
         return replace(
             program, single_frame=graph.single_frame, constants=constants, state=graph.state
         )
-
-    @cached_property
-    def sdfg_json(self) -> bytes:
-        from onnx_fpga.codegen.sdfg.files import sdfg_to_json
-
-        return sdfg_to_json(self.new_sdfg())

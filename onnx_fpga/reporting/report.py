@@ -13,7 +13,6 @@ from onnx_fpga.ir.shape import Shape
 from onnx_fpga.kernel.cost import Resources
 from onnx_fpga.reporting.tables import format_table
 
-_LABEL_WIDTH = 32
 _TO = " .. "
 
 
@@ -41,11 +40,6 @@ class LayerReport:
     label: str = ""
     rounds: int = 1
     is_joined: bool = False
-
-    def __post_init__(self) -> None:
-        if not self.label:  # Format 1 has none. The end of a long name tells it apart.
-            is_short = len(self.name) <= _LABEL_WIDTH
-            vars(self)["label"] = self.name if is_short else "..." + self.name[3 - _LABEL_WIDTH :]
 
     @property
     def choices(self) -> str:

@@ -13,7 +13,7 @@ import json
 import os
 import shutil
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,19 +65,29 @@ class Folder:
         except (ValueError, LookupError, TypeError, RecursionError):
             raise self.damaged(f"{MANIFEST} is not the manifest of an {self.kind}") from None
 
-    def read(self, name: str) -> bytes:
-        if checksum(data := self._read(name)) != self.manifest()[1].get(name):
-            raise self.damaged(f"{name} has changed since it was saved")
-        return data
+    def read(self, but: Collection[str] = ()) -> tuple[int, dict[str, bytes]]:
+        """The format, and the files that were saved, each checked against its checksum."""
+        version, sums = self.manifest()
+        files = {name: self._read(name) for name in self._ours(sums) if name not in but}
+        for name in (name for name in sums if name not in but):
+            if name not in files or checksum(files[name]) != sums[name]:
+                raise self.damaged(f"{name} is missing, or has changed since it was saved")
+        return version, files
+
+    def _ours(self, names: Collection[str]) -> set[str]:
+        """Those of the names that are files in the folder, or in a save that was cut short."""
+        places = self.path, self.path / _INCOMING
+        found = ((x, path) for x in places for depth in ("*", "*/*") for path in x.glob(depth))
+        return {path.relative_to(place).as_posix() for place, path in found} & set(names)
 
     def damaged(self, cause: str) -> FolderError:
         return FolderError(
             f"{self.path} is damaged: {cause}. Copy it again, or compile the model to a new folder"
         )
 
-    def write(self, files: Mapping[str, bytes], version: int | None = None) -> None:
+    def write(self, files: Mapping[str, bytes]) -> None:
         sums = {name: checksum(data) for name, data in files.items()}
-        manifest = json_bytes({"kind": self.kind, "format": version or self.version, "files": sums})
+        manifest = json_bytes({"kind": self.kind, "format": self.version, "files": sums})
         with writing_to(self.path):
             self._earlier_files()  # Refuses before anything is written, the lock included.
             self.path.mkdir(parents=True, exist_ok=True)
@@ -126,11 +136,8 @@ class Folder:
     def _keep_edits(self, earlier: Mapping[str, str], new: Mapping[str, str]) -> list[Path]:
         """Copies each edited file that the save will replace. Gives our files that it outdates."""
         unused = []
-        for path in sorted([*self.path.glob("*"), *self.path.glob("*/*")]):
-            name = path.relative_to(self.path).as_posix()
-            if name not in earlier and name not in new:
-                continue
-            found = checksum(path.read_bytes())
+        for name in sorted(self._ours({*earlier, *new})):
+            found = checksum((path := self.path / name).read_bytes())
             if name not in new:
                 unused += [path] * (found == earlier[name])
             elif found not in (earlier.get(name), new[name]):

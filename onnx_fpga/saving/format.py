@@ -6,57 +6,59 @@ import io
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from onnx_fpga.codegen.blueprint import Blueprint
 from onnx_fpga.codegen.code import Code
 from onnx_fpga.codegen.opencl.language import SOURCE
+from onnx_fpga.codegen.opencl.script import build_script
 from onnx_fpga.codegen.program import Program
 from onnx_fpga.codegen.simulator.language import SOURCE as C_SOURCE
 from onnx_fpga.compiler import Compiled
+from onnx_fpga.kernel.records import kernel_from_json, kernel_to_json
+from onnx_fpga.migrations.designs import upgrade
 from onnx_fpga.reporting.report import Report
-from onnx_fpga.saving import format_1
 from onnx_fpga.saving.folder import Folder
 from onnx_fpga.saving.records import json_bytes, restore
-from onnx_fpga.synthesis.aoc import REPORT, build_script
 
-FORMAT = 2
-_PROGRAM, _SDFG, _WEIGHTS = "program.json", "design.sdfg", "weights-{}.npy"
-# The runners' sources are saved as they were printed: a bitstream is tied to its OpenCL, and a
-# run need not wait for DaCe.
-_SOURCES = {1: {"opencl": SOURCE}, 2: {"opencl": SOURCE, "simulator": C_SOURCE}}
+FORMAT = 3
+REPORT, _PROGRAM, _KERNELS = "report.json", "program.json", "kernels.json"
+_WEIGHTS = "weights-{}.npy"
+# These are for people and their tools. A design never reads them back.
+_SCHEDULE, _SCRIPT = "schedule.json", "build.sh"
+# Code is saved as it was printed, since the report and any bitstream hold for that very text.
+# A language has either one file or a folder.
+_PLACES = {"opencl": SOURCE, "simulator": C_SOURCE, "verilog": "rtl/", "sycl": "oneapi/"}
 
 
 class SavedCode(Code):
-    def __init__(
-        self, version: int, program: Program, sdfg: bytes, sources: Mapping[str, str]
-    ) -> None:
+    """A language that the folder lacks is printed from the saved kernels."""
+
+    def __init__(self, program: Program, files: Mapping[str, Any]) -> None:
         super().__init__()
-        self.version, self._program, self._sdfg, self._sources = version, program, sdfg, sources
+        self._program, self._blueprint = program, files[_KERNELS]
+        for language, place in _PLACES.items():
+            own = {Path(n).name: data.decode() for n, data in files.items() if _is_in(n, place)}
+            if own:
+                self._files[language] = own
 
     @property
     def program(self) -> Program:
         return self._program
 
-    @property
-    def sdfg_json(self) -> bytes:
-        return self._sdfg
+    @cached_property
+    def blueprint(self) -> Blueprint:
+        records = self._blueprint["kernels"]
+        kernels = {family: kernel_from_json(nodes) for family, nodes in records.items()}
+        return replace(restore(Blueprint, self._blueprint | {"kernels": {}}), kernels=kernels)
 
-    def new_sdfg(self) -> Any:
-        from onnx_fpga.codegen.sdfg.files import sdfg_from_json
 
-        if self.version == 1:
-            format_1.register_node()
-        return sdfg_from_json(self._sdfg)
-
-    def _generate(self, language: str, name: str) -> dict[str, str]:
-        if file := _SOURCES[self.version].get(language):
-            return {file: self._sources[file]}
-        if self.version == 1:
-            return format_1.respelled(self.source, self.program, language)
-        return super()._generate(language, name)
+def _is_in(name: str, place: str) -> bool:
+    return name.startswith(place) if place.endswith("/") else name == place
 
 
 def design_folder(path: Path) -> Folder:
@@ -64,42 +66,46 @@ def design_folder(path: Path) -> Folder:
 
 
 def write_design(path: Path, design: Compiled) -> None:
-    code, program, files = design.code, design.code.program, {}
-    # A design of format 1 has no typed kernels, so it stays in that format.
-    version = code.version if isinstance(code, SavedCode) else FORMAT
-    for language, name in _SOURCES[version].items():
-        files[name] = code.files(language)[name].encode()
+    from onnx_fpga.codegen.sdfg.files import sdfg_file
+
+    code, program, blueprint = design.code, design.code.program, design.code.blueprint
+    files: dict[str, bytes] = {}
+    languages = {"opencl", "simulator", design.report.target}
+    # Without typed kernels, no language can be printed again.
+    for language in languages if blueprint.kernels else {*languages, "sycl"}:
+        folder = "".join(_PLACES[language].rpartition("/")[:2])
+        files |= {folder + name: text.encode() for name, text in code.files(language).items()}
     for number, memory in enumerate(program.memories):
         if memory.data is not None:
             np.save(stream := io.BytesIO(), memory.data, allow_pickle=False)
             files[_WEIGHTS.format(number)] = stream.getvalue()
-    layout = asdict(
-        replace(program, memories=tuple(replace(m, data=None) for m in program.memories))
-    )
+    memories = tuple(replace(memory, data=None) for memory in program.memories)
+    layout = asdict(replace(program, memories=memories))
+    records = {family: kernel_to_json(kernel) for family, kernel in blueprint.kernels.items()}
     files |= {
         # schedule.json is the user's to edit, so the design keeps its own copy.
         _PROGRAM: json_bytes({**layout, "schedule": design.schedule}),
-        "schedule.json": json_bytes(design.schedule),
+        _KERNELS: json_bytes(vars(blueprint) | {"kernels": records}, indent=None),
         REPORT: json_bytes(design.report.to_dict()),
-        _SDFG: code.sdfg_json,
-        "build.sh": build_script(program, design.report.board).encode(),
+        _SCHEDULE: json_bytes(design.schedule),
+        _SCRIPT: build_script(program, design.report.board).encode(),
+        "design.sdfg": sdfg_file(blueprint),
     }
-    design_folder(path).write(files, version)
+    design_folder(path).write(dict(sorted(files.items())))
 
 
 def read_design(path: Path) -> Compiled:
     folder = design_folder(path)
-    version, listed = folder.manifest()
+    version, files = folder.read(but=(_SCHEDULE, _SCRIPT))
     try:
-        layout = json.loads(folder.read(_PROGRAM))
+        content: dict[str, Any] = dict(files)
+        content |= {n: json.loads(files[n]) for n in (_PROGRAM, _KERNELS, REPORT) if n in files}
+        upgrade(content, version)
+        layout = content[_PROGRAM]
         for number, memory in enumerate(layout["memories"]):
-            if (name := _WEIGHTS.format(number)) in listed:
-                memory["data"] = np.load(io.BytesIO(folder.read(name)), allow_pickle=False)
-        sources = {name: folder.read(name).decode() for name in _SOURCES[version].values()}
-        code = SavedCode(version, restore(Program, layout), folder.read(_SDFG), sources)
-        report = restore(Report, json.loads(folder.read(REPORT)))
-        if version == 1:
-            report = replace(report, board=format_1.with_tool_names(report.board))
-        return Compiled(report, layout["schedule"], code)
+            if data := content.get(_WEIGHTS.format(number)):
+                memory["data"] = np.load(io.BytesIO(data), allow_pickle=False)
+        code = SavedCode(restore(Program, layout), content)
+        return Compiled(restore(Report, content[REPORT]), layout["schedule"], code)
     except (ValueError, LookupError, TypeError) as error:
         raise folder.damaged(f"its files do not describe a design ({error})") from None

@@ -13,8 +13,8 @@ T = TypeVar("T")
 _hints = cache(get_type_hints)
 
 
-def json_bytes(content: object) -> bytes:
-    return json.dumps(content, indent=1, default=dataclasses.asdict).encode() + b"\n"
+def json_bytes(content: object, indent: int | None = 1) -> bytes:
+    return json.dumps(content, indent=indent, default=dataclasses.asdict).encode() + b"\n"
 
 
 def restore(kind: type[T], content: Mapping[str, Any]) -> T:

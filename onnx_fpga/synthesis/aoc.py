@@ -1,7 +1,5 @@
 """Runs Intel's offline compiler on a saved design. `build.sh` holds its flags."""
 
-import re
-import shlex
 import shutil
 import subprocess
 import warnings
@@ -9,13 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnx_fpga.codegen.code import Code
-from onnx_fpga.codegen.program import Program
+from onnx_fpga.codegen.opencl.script import build_script
 from onnx_fpga.codegen.text import identifier
 from onnx_fpga.errors import RunnerError, SynthesisError
 from onnx_fpga.hardware.boards import Board
 from onnx_fpga.runtime.board import source_stamp
-
-REPORT = "report.json"
 
 
 def require_aoc() -> str:
@@ -26,16 +22,6 @@ def require_aoc() -> str:
         "the board's support package, and source its init_opencl.sh; or copy the design's folder "
         "to a machine that has them, and run build.sh"
     )
-
-
-def build_script(program: Program, board: Board) -> str:
-    values = {
-        "BOARD": board.aoc_name or board.name,
-        "LABEL": identifier(board.name),
-        "KERNEL": program.kernels[0].name if program.kernels else "none",
-    }
-    template = Path(__file__).with_name("build.sh").read_text("utf-8")
-    return re.sub(r"@([A-Z]+)@", lambda match: shlex.quote(values[match[1]]), template)
 
 
 @dataclass

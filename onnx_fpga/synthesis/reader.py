@@ -17,9 +17,9 @@ from onnx_fpga.codegen.verilog.project import PORTS
 from onnx_fpga.errors import SynthesisError
 from onnx_fpga.reporting.report import Report
 from onnx_fpga.saving.folder import MANIFEST
-from onnx_fpga.saving.format import read_design
+from onnx_fpga.saving.format import REPORT, read_design
 from onnx_fpga.saving.records import restore
-from onnx_fpga.synthesis.aoc import REPORT, Builds
+from onnx_fpga.synthesis.aoc import Builds
 from onnx_fpga.synthesis.quartus import finished_builds
 from onnx_fpga.synthesis.quartus_reader import quartus_builds, read_quartus
 from onnx_fpga.synthesis.quartus_result import QuartusSynthesis

@@ -107,7 +107,7 @@ def test_every_released_format_still_works(fixture, runner, tmp_path):
     assert again.report().cycles_per_frame == design.report().cycles_per_frame
 
 
-@pytest.mark.parametrize(("changes", "is_earlier"), [(3, True), (9, True), (12, False)])
+@pytest.mark.parametrize(("changes", "is_earlier"), [(3, True), (10, True), (13, False)])
 def test_a_killed_save_leaves_a_whole_design(
     dense_design, other_design, saved, tmp_path, changes, is_earlier
 ):
@@ -153,7 +153,7 @@ def test_saving_again_keeps_builds_and_edits(dense_design, other_design, saved):
 
 @pytest.mark.parametrize(
     "name",
-    ["kernels.cl", "kernels.c", "program.json", "report.json", "design.sdfg", "manifest.json"],
+    ["kernels.cl", "kernels.c", "program.json", "report.json", "kernels.json", "manifest.json"],
 )
 def test_damage_is_named(saved, name):
     (saved / name).write_bytes((saved / name).read_bytes()[:-20])
@@ -166,9 +166,9 @@ def test_damage_is_named(saved, name):
 
 def test_a_newer_format_is_neither_read_nor_replaced(dense_design, saved):
     manifest = json.loads((saved / "manifest.json").read_text())
-    (saved / "manifest.json").write_text(json.dumps(manifest | {"format": 3}))
+    (saved / "manifest.json").write_text(json.dumps(manifest | {"format": 4}))
     for attempt in (onnx_fpga.load, dense_design.save):
-        with pytest.raises(onnx_fpga.Error, match=r"has format 3.*upgrade"):
+        with pytest.raises(onnx_fpga.Error, match=r"has format 4.*upgrade"):
             attempt(saved)
 
 

@@ -25,8 +25,8 @@ from streams import STATE, cell_model, joined, streamed_frames
 import onnx_fpga
 from onnx_fpga.codegen.program import Program
 from onnx_fpga.hardware.boards import BOARDS
+from onnx_fpga.migrations.respelling import as_sycl
 from onnx_fpga.runtime.emulator import find_emulator
-from onnx_fpga.saving.format_1 import respelled
 
 ICPX = shutil.which(os.environ.get("ICPX") or "icpx")
 needs_icpx = pytest.mark.skipif(not ICPX, reason="no icpx on PATH or in ICPX: see .ci/install-sycl")
@@ -99,7 +99,7 @@ __kernel void k(__global volatile float_x16* restrict dram, int steps, int words
     mem_fence(CLK_CHANNEL_MEM_FENCE);
     mem_fence(CLK_GLOBAL_MEM_FENCE | CLK_CHANNEL_MEM_FENCE);
 }"""
-    code = respelled(source, onnx_fpga.load(FIXTURES[1])._code.program, "sycl")["kernels.cpp"]
+    code = as_sycl(source, {"channels": []})["kernels.cpp"]
     assert re.findall(r"memory_scope::(\w+)", code) == ["work_group", "device"]
     assert "(Uncached<float_x16> dram," in code
 

@@ -15,6 +15,7 @@ from rtl_designs import (
     int8_network,
     to_verilog,
 )
+from saved_designs import assert_prints_the_same_again, reloaded
 
 from onnx_fpga.quantisation.quantise import quantise
 from onnx_fpga.runtime.rtl.runner import Conditions
@@ -27,6 +28,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:the design does not fit")
 def test_any_graph_and_schedule_gives_the_reference_answer(seed):
     model = RandomGraph(20_000 + seed).model
     design = to_verilog(model, schedule=random_schedule(model, seed, widest=6, target="verilog"))
+    assert_prints_the_same_again(design := reloaded(design))
     assert_sound_in_rtl(design, model, seed)
     if design.report().limited_by != "bandwidth":
         assert_keeps_its_estimate_in_rtl(design)
@@ -40,7 +42,7 @@ def test_any_quantised_graph_equals_the_simulator(seed):
     design = to_verilog(model, schedule=random_schedule(model, seed, widest=8, target="verilog"))
     world = Conditions(seed, gaps=0.3, stalls=0.4, reset_at=design.report().latency_cycles // 2)
     feeds = {"x": samples}
-    assert_same(design._runners.rtl(world).run(feeds), design.run(feeds, "simulator"))
+    assert_same(reloaded(design)._runners.rtl(world).run(feeds), design.run(feeds, "simulator"))
 
 
 @pytest.mark.parametrize("multipliers", ["dsp", "logic"])

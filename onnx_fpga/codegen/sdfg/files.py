@@ -1,24 +1,21 @@
-"""An SDFG as JSON, with the same bytes for the same design."""
+"""A design's SDFG as a file for DaCe's viewers, with the same bytes for the same design."""
 
 import json
-from typing import Any
+from dataclasses import replace
 
 import dace
 
-import onnx_fpga.codegen.sdfg.generator  # noqa: F401  It registers our nodes and target.
+from onnx_fpga.codegen.blueprint import Blueprint
+from onnx_fpga.codegen.sdfg.construction import build_sdfg
 
 # Random, or a record of the files and lines that built the SDFG.
 _INCIDENTAL = frozenset({"guid", "hash", "debuginfo"})
 
 
-def sdfg_to_json(sdfg: Any) -> bytes:
+def sdfg_file(blueprint: Blueprint) -> bytes:
+    """It shows how the kernels are connected, and leaves out what is inside them."""
     content = json.loads(
-        dace.serialize.dumps(sdfg.to_json()),
+        dace.serialize.dumps(build_sdfg(replace(blueprint, kernels={})).to_json()),
         object_hook=lambda found: {k: v for k, v in found.items() if k not in _INCIDENTAL},
     )
     return json.dumps(content, sort_keys=True).encode() + b"\n"
-
-
-def sdfg_from_json(data: bytes) -> Any:
-    """DaCe imports and evaluates names that it finds in the JSON."""
-    return dace.SDFG.from_json(json.loads(data))

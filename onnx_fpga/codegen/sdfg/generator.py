@@ -9,6 +9,7 @@ import dace.codegen.codegen
 from dace.codegen.codeobject import CodeObject
 from dace.codegen.target import TargetCodeGenerator
 
+from onnx_fpga.codegen.blueprint import INPUT, OUTPUT
 from onnx_fpga.codegen.language import Listing, PortArray, Printed
 from onnx_fpga.codegen.languages import LANGUAGES
 from onnx_fpga.codegen.sdfg import library
@@ -70,8 +71,8 @@ def _kernels(state: Any) -> list[PrintedKernel]:
 
 def _assembled(sdfg: Any, language: str, kernels: list[Printed]) -> dict[str, str]:
     ports = [
-        PortArray(name, sdfg.arrays[name].dtype.bytes, int(sdfg.arrays[name].shape[1]))
-        for kind in (library.INPUT, library.OUTPUT)
+        PortArray(name, int(sdfg.arrays[name].dtype.bytes), int(sdfg.arrays[name].shape[1]))
+        for kind in (INPUT, OUTPUT)
         for name in library.numbered(sdfg, kind)
     ]
     listing = Listing(sdfg.name, kernels, ports, *library.memory_widths(sdfg))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from onnx_fpga.codegen.blueprint import INPUT, OUTPUT
 from onnx_fpga.codegen.c.printer import private_bytes
 from onnx_fpga.codegen.program import (
     BufferSpec,
@@ -30,8 +31,8 @@ def read_program(
     nodes = sorted((n for n in state.nodes() if isinstance(n, KernelNode)), key=lambda n: n.number)
     memlets = [node.memlets(state) for node in nodes]
     readers = {m.data: n for n, own in enumerate(memlets) for c, m in own.items() if c[:2] == "in"}
-    tensors = dict(zip(library.numbered(sdfg, library.INPUT), inputs))
-    tensors |= zip(library.numbered(sdfg, library.OUTPUT), outputs)
+    tensors = dict(zip(library.numbered(sdfg, INPUT), inputs))
+    tensors |= zip(library.numbered(sdfg, OUTPUT), outputs)
     bases, kernels, channels = library.memory_bases(sdfg), [], []
     for number, (node, own) in enumerate(zip(nodes, memlets)):
         kernel = node.kernel

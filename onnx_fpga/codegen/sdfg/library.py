@@ -9,6 +9,16 @@ import dace.library
 from dace.properties import ListProperty, Property
 from dace.transformation.transformation import ExpandTransformation
 
+from onnx_fpga.codegen.blueprint import (
+    BLOCK_BITS,
+    INPUT,
+    OUTPUT,
+    PORT_BITS,
+    SPILL,
+    STAGE_TIME,
+    STANDARD_EDITION,
+    WEIGHTS,
+)
 from onnx_fpga.codegen.language import Array, Fifo, Printed, Site
 from onnx_fpga.codegen.languages import LANGUAGES
 from onnx_fpga.kernel.kernel import Kernel
@@ -21,16 +31,6 @@ if "FPGA_Device" not in dace.ScheduleType.__members__:
     dace.ScheduleType.register("FPGA_Device")
 ON_CHIP, OFF_CHIP = dace.StorageType.FPGA_Local, dace.StorageType.FPGA_Global
 FRAMES = dace.symbol("frames")
-# Arrays are named by their kind and a number.
-INPUT, OUTPUT, WEIGHTS, SPILL = "in", "out", "weights", "spill"
-# The constant that gives the width of the board's DRAM port.
-PORT_BITS = "dram_port_bits"
-# The constant that gives the size of the board's RAM blocks.
-BLOCK_BITS = "ram_block_bits"
-# A constant that is there if the Standard edition of Intel's tools must build the design.
-STANDARD_EDITION = "standard_edition"
-# The constant that gives the delay that a stage may have. See `Target`.
-STAGE_TIME = "stage_time"
 # A burst may not cross this boundary in AXI, and it suits any beat.
 _ALIGNMENT = 4096
 
@@ -101,14 +101,14 @@ class KernelNode(dace.nodes.LibraryNode):  # type: ignore[misc]
             is_port, is_spill = kind_of(name) in (INPUT, OUTPUT), kind_of(name) == SPILL
             array = Array(name, is_port, is_spill, memory_bases(sdfg).get(name, 0))
         identity = sdfg.name, self.number, self.name, self.family, self.replica, self.heading
-        board = *memory_widths(sdfg), STANDARD_EDITION not in sdfg.constants
-        stage_time = float(sdfg.constants.get(STAGE_TIME, 1))
+        board = *memory_widths(sdfg), not sdfg.constants[STANDARD_EDITION]
+        stage_time = float(sdfg.constants[STAGE_TIME])
         return Site(*identity, self.kernel, inputs, outputs, array, *board, stage_time)
 
 
 def memory_widths(sdfg: Any) -> tuple[int, int]:
     """The bits of the board's DRAM port, and of one of its RAM blocks."""
-    return int(sdfg.constants[PORT_BITS]), int(sdfg.constants.get(BLOCK_BITS, 20480))
+    return int(sdfg.constants[PORT_BITS]), int(sdfg.constants[BLOCK_BITS])
 
 
 def numbered(sdfg: Any, *kinds: str) -> list[str]:
@@ -124,6 +124,6 @@ def memory_bases(sdfg: Any) -> dict[str, int]:
     bases, end = {}, 0
     for name in numbered(sdfg, WEIGHTS, SPILL):
         bases[name], array = end, sdfg.arrays[name]
-        end += int(array.total_size) * array.dtype.bytes
+        end += int(array.total_size * array.dtype.bytes)
         end += -end % _ALIGNMENT
     return bases

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from onnx_fpga.codegen.blueprint import NAME
 from onnx_fpga.codegen.code import Code
 from onnx_fpga.codegen.program import Program, TensorSpec
 from onnx_fpga.codegen.verilog.language import LAYOUT
@@ -24,7 +25,7 @@ def project_files(code: Code, name: str, dram_port_bits: int) -> dict[str, bytes
             f"{name!r} cannot name a Verilog module: start with a letter, use up to 64 letters, "
             "digits and underscores, and avoid keywords"
         )
-    printed, program = dict(code.files("verilog", name)), code.program
+    printed, program = _renamed(code.files("verilog"), name), code.program
     layout = json.loads(printed.pop(LAYOUT))
 
     def described(kind: str, specs: tuple[TensorSpec, ...]) -> list[dict[str, Any]]:
@@ -56,6 +57,21 @@ def project_files(code: Code, name: str, dram_port_bits: int) -> dict[str, bytes
         }
         files[MEMORY_IMAGE] = _memory_image(program)
     return files | {PORTS: json.dumps(ports, indent=1).encode() + b"\n"}
+
+
+def _renamed(files: Mapping[str, str], name: str) -> dict[str, str]:
+    """Every module and memory image is named as its file, which starts with the top module's name.
+    Comments, which hold names from the model, stay as they are."""
+    stems = {file.partition(".")[0] for file in files}
+
+    def renamed(text: str) -> str:
+        return re.sub(
+            rf"//.*|\b{NAME}\w*",
+            lambda found: name + found[0].removeprefix(NAME) if found[0] in stems else found[0],
+            text,
+        )
+
+    return {renamed(file): renamed(x) if file.endswith(".v") else x for file, x in files.items()}
 
 
 def rtl_files(files: Mapping[str, bytes]) -> dict[str, bytes]:

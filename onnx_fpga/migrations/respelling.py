@@ -1,20 +1,15 @@
-"""All that a design of format 1 needs. It holds only OpenCL text, so the other dialects of C come
-from respelling that, and its SDFG's nodes hold text too."""
+"""Turns the OpenCL of a format 1 design, which has no typed kernels, into other dialects of C."""
 
 import re
-from dataclasses import replace
-from typing import Any, ClassVar
+from collections.abc import Mapping
+from typing import Any
 
-from onnx_fpga.codegen.program import Program
 from onnx_fpga.codegen.simulator.language import (
-    SOURCE,
     TASK_PARAMETERS,
     SimulatorC,
     simulator_source,
 )
 from onnx_fpga.codegen.sycl.language import CONSTANTS, DRAM_FENCE, KERNELS, PIPE_FENCE, pipe
-from onnx_fpga.errors import UnsupportedError
-from onnx_fpga.hardware.boards import BOARDS, Board
 
 _OPENCL_AS_C = """\
 #define __global
@@ -44,24 +39,15 @@ _SYCL_SPELLINGS = (
 )
 
 
-def with_tool_names(board: Board) -> Board:
-    """A built-in board was saved without its family, and the DE10-Nano without aoc's name."""
-    known = BOARDS.get(board.name)
-    if known is None or (known.alms, known.dsps) != (board.alms, board.dsps):
-        return board
-    return replace(
-        board, aoc_name=board.aoc_name or known.aoc_name, family=known.family, part=known.part
-    )
+def as_simulator_c(source: str, program: Mapping[str, Any]) -> str:
+    code = _OPENCL_AS_C, _spelled(source, _SIMULATOR_SPELLINGS)
+    kernels = [(k["name"], bool(k["dram_bytes_per_frame"])) for k in program["kernels"]]
+    return simulator_source((channel["name"] for channel in program["channels"]), code, kernels)
 
 
-def respelled(source: str, program: Program, language: str) -> dict[str, str]:
-    if language == "simulator":
-        code = _OPENCL_AS_C, _spelled(source, _SIMULATOR_SPELLINGS)
-        kernels = [(k.name, bool(k.dram_bytes_per_frame)) for k in program.kernels]
-        return {SOURCE: simulator_source((c.name for c in program.channels), code, kernels)}
-    if language != "sycl":
-        raise UnsupportedError(f"a design of format 1 has no {language}; compile the model again")
-    depths, constants, rest = {channel.name: channel.depth for channel in program.channels}, [], []
+def as_sycl(source: str, program: Mapping[str, Any]) -> dict[str, str]:
+    depths = {channel["name"]: channel["depth"] for channel in program["channels"]}
+    constants, rest = [], []
     for section in source.strip().split("\n\n")[1:]:
         if section.startswith("channel "):
             channels = re.findall(r"^channel (\w+) (\w+)", section, re.MULTILINE)
@@ -82,23 +68,3 @@ def _spelled(text: str, spellings: tuple[tuple[str, str], ...]) -> str:
         return line
 
     return "\n".join(map(respell, text.splitlines()))
-
-
-def register_node() -> None:
-    """Defines the library node that its SDFG names, `onnx_fpga.codegen.sdfg.EngineNode`."""
-    import dace.library
-
-    import onnx_fpga.codegen.sdfg as home
-
-    if hasattr(home, "EngineNode"):
-        return
-
-    @dace.library.node
-    class EngineNode(dace.nodes.LibraryNode):  # type: ignore[misc]
-        __module__, __qualname__ = home.__name__, "EngineNode"
-        implementations: ClassVar[dict[str, Any]] = {}
-        default_implementation = None
-        engine = dace.properties.Property(dtype=str, default="", desc="The kind of engine")
-        loop = dace.properties.Property(dtype=str, default="", desc="The loop, in OpenCL")
-
-    vars(home)["EngineNode"] = EngineNode
