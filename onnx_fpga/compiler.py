@@ -50,12 +50,11 @@ from onnx_fpga.transformations.graph.memory.caches import append_to_caches
 from onnx_fpga.transformations.graph.memory.operand_replay import replay_long_operands
 from onnx_fpga.transformations.graph.memory.transpose_spilling import spill_transposes
 from onnx_fpga.transformations.pipeline.cache_splitting import split_caches
-from onnx_fpga.transformations.pipeline.chain_joining import join_chains
-from onnx_fpga.transformations.pipeline.cycle_closing import close_cycles
+from onnx_fpga.transformations.pipeline.cycle_closing import close_cycles, drain_cycles
 from onnx_fpga.transformations.pipeline.fifo_spilling import spill_fifos
 from onnx_fpga.transformations.pipeline.fork_insertion import insert_forks
 from onnx_fpga.transformations.pipeline.gearbox_insertion import insert_gearboxes
-from onnx_fpga.transformations.pipeline.guest_hosting import hosted_if_short
+from onnx_fpga.transformations.pipeline.kernel_fusion import fuse_to_fit
 from onnx_fpga.transformations.pipeline.link_joining import join_links
 from onnx_fpga.transformations.sharing import forms_of, shared_if_better
 
@@ -107,7 +106,7 @@ def graph_passes(graph: Graph, target: Target) -> list[Pass]:
 def finish_pipeline(pipeline: Pipeline) -> Pipeline:
     connected = insert_gearboxes(insert_forks(join_links(pipeline)))
     spilled = partial(spill_fifos, timed=lambda x: split_caches(close_cycles(x)))
-    finished = hosted_if_short(join_chains(connected), spilled)
+    finished = fuse_to_fit(drain_cycles(connected), spilled)
     require_clock(finished)
     return finished
 

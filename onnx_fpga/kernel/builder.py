@@ -141,10 +141,6 @@ class KernelBuilder:
     def send(self, port: int, value: Word) -> None:
         self._add(effects.Send(self._scope, port, value.to(self._outputs[port].element)))
 
-    def inner(self, layer: str, inputs: Sequence[Word], outputs: Sequence[WordType]) -> Inner:
-        """A builder for one of several layers that share this kernel's steps."""
-        return Inner(self, layer, inputs, outputs)
-
     def hand_over(self, layer: str, value: Word) -> Word:
         """A layer's result, for another layer of this kernel."""
         return self._add(effects.Handover(*value.word_type, self._scope, layer, value))
@@ -170,32 +166,10 @@ class KernelBuilder:
         self._add(effects.DramStore(self._scope, address, value.to(self._beat.element)))
 
 
-class Inner(KernelBuilder):
-    """Its channels are wires. `results` gets the word that is sent on each port."""
-
-    def __init__(
-        self, outer: KernelBuilder, layer: str, inputs: Sequence[Word], outputs: Sequence[WordType]
-    ) -> None:
-        super().__init__(outer._period, [x.word_type for x in inputs], outputs, None, outer.library)
-        self._scope, self._statements = outer._scope, outer._statements
-        self._layer, self._words = layer, inputs
-        self.results: dict[int, Word] = {}
-
-    @contextmanager
-    def part(self, name: str, start: int) -> Iterator[None]:
-        assert start == 0, "layers that share steps start together"
-        yield
-
-    def receive(self, port: int) -> Word:
-        return self._words[port]
-
-    def send(self, port: int, value: Word) -> None:
-        self.results[port] = self.hand_over(self._layer, value.to(self._outputs[port].element))
-
-
 class Rewired(KernelBuilder):
-    """Builds on where `outer` stands, with functions in the place of its channels. Unless it
-    `has_parts`, all of its work is in the steps of that scope."""
+    """Builds one of several engines that share a kernel. It adds to `outer` in its present scope,
+    and calls `receive` and `send` in place of channels. Unless it `has_parts`, all of its work
+    stays in that scope."""
 
     def __init__(
         self,

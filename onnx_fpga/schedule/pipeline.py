@@ -31,7 +31,7 @@ class Channel:
 class Instance:
     """An engine with its channels. `name` is its key in schedules, and `label` is a short one for
     people. `role` is the node that it computes or the port that it serves, if it is a layer. A
-    chain, or a host with its guests, has the `members` that were joined into it."""
+    fused kernel has the `members` that were joined into it."""
 
     name: str
     label: str
@@ -84,12 +84,12 @@ class Pipeline:
 
     @cached_property
     def unjoined(self) -> list[Instance]:
-        """The instances, with each chain's members in its place."""
+        """The instances, with each fused kernel's members in its place."""
         return [each for instance in self.instances for each in instance.members or [instance]]
 
     @cached_property
     def followers(self) -> set[Instance]:
-        """The members of chains that share the kernel of the one before them."""
+        """The members that share the kernel of the one before them."""
         return {member for instance in self.instances for member in instance.members[1:]}
 
     @cached_property

@@ -20,7 +20,7 @@ from onnx_fpga.transformations.graph.forms.block_sharing import share_blocks
 from onnx_fpga.transformations.graph.forms.formula_merging import looked_up, merge_formulas
 from onnx_fpga.transformations.graph.fusion import block_scale_fusion
 from onnx_fpga.transformations.graph.memory import caches
-from onnx_fpga.transformations.pipeline.guest_hosting import host_guests
+from onnx_fpga.transformations.pipeline.kernel_fusion import fuse_kernels
 
 _BLOCK = "[product{n}] p{n} = MatMul(x{n}, w{n})  r{n} = Relu(p{n})  x{m} = Add(x{n}, r{n})"
 
@@ -255,7 +255,7 @@ def test_a_large_cache_is_appended_to_in_dram(form, count, runner, no_room_for_s
 
 @pytest.mark.parametrize("runner", RUNNERS)
 def test_kernels_on_a_loop_have_guests_where_logic_is_short(runner, no_room_for_state, monkeypatch):
-    monkeypatch.setattr(compiler, "hosted_if_short", lambda x, finish: finish(host_guests(x)))
+    monkeypatch.setattr(compiler, "fuse_to_fit", lambda x, finish: finish(fuse_kernels(x, True)))
     design = streaming(*with_caches(_SCATTERED, 8), runner=runner, inputs=places, dsps=8)
     assert any(x.is_joined and x.rounds == 8 for x in design.report().layers)
     assert_keeps_its_estimate(design)

@@ -66,7 +66,7 @@ def test_what_waits_in_a_loop_spills():
         three=np.array(3),
         first=np.array([0]),
     )
-    design = onnx_fpga.compile(model, board=with_ram(280), cycles=200_000)
+    design = onnx_fpga.compile(model, board=with_ram(270), cycles=200_000)
     assert design.report().fits and "SpillReader" in engines(design)
     assert_sound(design, model, "simulator")
     assert design.simulate().cycles_per_frame <= design.report().cycles_per_frame <= 200_000

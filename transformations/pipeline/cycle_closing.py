@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import networkx as nx
@@ -34,13 +34,30 @@ def close_cycles(pipeline: Pipeline) -> Pipeline:
     return replace(pipeline, instances=instances, depths=depths, backlogs=backlogs, outline=outline)
 
 
-def with_drains(pipeline: Pipeline) -> tuple[Pipeline, dict[Instance, Cycle]]:
-    """The pipeline as its cycles need it, but without FIFOs, and each kernel's innermost cycle."""
+def drain_cycles(pipeline: Pipeline) -> Pipeline:
+    """Has each kernel on a cycle finish a round before it reads the next, whose words would never
+    come. The kernels of a cycle become neighbours in the pipeline's order."""
     if not any(map(returning, pipeline.instances)):
-        return pipeline, {}
-    outline = _outlined(pipeline)
-    cycles = {member: cycle for cycle in cycles_of(outline) for member in cycle.members}
-    return replace(pipeline, instances=tuple(_unmerged(outline.instances, {}))), cycles
+        return pipeline
+    cycles = cycles_by_member(pipeline)
+    instances = (
+        replace(x, engine=_drained(x, _rounds(cycles[x]))) if x in cycles else x
+        for group in _groups(pipeline.instances, lambda x: True)
+        for x in group
+    )
+    return replace(pipeline, instances=tuple(instances))
+
+
+def cycles_by_member(pipeline: Pipeline) -> dict[Instance, set[Instance]]:
+    """For each kernel on a cycle, all kernels of the innermost one that it is on."""
+    flows = (_flow(pipeline.instances, follows) for follows in (lambda x: True, _is_no_state))
+    cycles = (x for flow in flows for x in nx.strongly_connected_components(flow) if len(x) > 1)
+    return {member: cycle for cycle in cycles for member in cycle}
+
+
+def is_buffer(instance: Instance) -> bool:
+    """Whether it will become two kernels around DRAM, and so has no kernel of its own."""
+    return isinstance(instance.engine, Spill | Cache)
 
 
 def cycles_of(outline: Pipeline) -> list[Cycle]:
@@ -51,12 +68,12 @@ def cycles_of(outline: Pipeline) -> list[Cycle]:
 
 def _outlined(pipeline: Pipeline) -> Pipeline:
     """Loops go first, since one may lie within the cycle of a state."""
-    loops = _merged(pipeline, pipeline.instances, lambda x: not _is_state(x))
+    loops = _merged(pipeline, pipeline.instances, _is_no_state)
     return replace(pipeline, instances=_merged(pipeline, loops, lambda x: True))
 
 
-def _is_state(instance: Instance) -> bool:
-    return isinstance(instance.engine, Delay)
+def _is_no_state(instance: Instance) -> bool:
+    return not isinstance(instance.engine, Delay)
 
 
 def _flow(instances: Sequence[Instance], follows: Callable[[Instance], bool]) -> nx.DiGraph:
@@ -71,27 +88,38 @@ def _flow(instances: Sequence[Instance], follows: Callable[[Instance], bool]) ->
     return flow
 
 
-def _merged(
-    pipeline: Pipeline, instances: Sequence[Instance], follows: Callable[[Instance], bool]
-) -> tuple[Instance, ...]:
-    """The instances in topological order, with one for each cycle."""
+def _groups(
+    instances: Sequence[Instance], follows: Callable[[Instance], bool]
+) -> list[list[Instance]]:
+    """Each cycle's kernels, and each other kernel alone, in topological order."""
     places = {instance: number for number, instance in enumerate(instances)}
     groups = nx.condensation(_flow(instances, follows))
     members = {n: sorted(groups.nodes[n]["members"], key=places.__getitem__) for n in groups}
     order = nx.lexicographical_topological_sort(groups, lambda n: places[members[n][-1]])
-    return tuple(_cycle(pipeline, members[n]) if members[n][1:] else members[n][0] for n in order)
+    return [_in_forward_order(members[n]) if members[n][1:] else members[n] for n in order]
 
 
-def _cycle(pipeline: Pipeline, members: Sequence[Instance]) -> Instance:
-    order = nx.lexicographical_topological_sort(_flow(members, lambda x: False), members.index)
-    carries = [x.engine for x in members if isinstance(x.engine, Carry)]
-    rounds = carries[0].passes if carries and not any(map(_is_state, members)) else 1
-    drained = [replace(x, engine=_drained(x.engine, rounds)) for x in order]
-    return timed_cycle(pipeline, drained, rounds)
+def _in_forward_order(cycle: Sequence[Instance]) -> list[Instance]:
+    return list(nx.lexicographical_topological_sort(_flow(cycle, lambda x: False), cycle.index))
 
 
-def _drained(engine: Engine, rounds: int) -> Engine:
-    if isinstance(engine, Cycle | Spill | Cache) or not engine.kernel.tail:
+def _merged(
+    pipeline: Pipeline, instances: Sequence[Instance], follows: Callable[[Instance], bool]
+) -> tuple[Instance, ...]:
+    """The instances in topological order, with one for each cycle."""
+    groups = _groups(instances, follows)
+    return tuple(timed_cycle(pipeline, x, _rounds(x)) if x[1:] else x[0] for x in groups)
+
+
+def _rounds(cycle: Collection[Instance]) -> int:
+    """How often a cycle goes round in a frame."""
+    carries = [x.engine for x in cycle if isinstance(x.engine, Carry)]
+    return carries[0].passes if carries and all(map(_is_no_state, cycle)) else 1
+
+
+def _drained(instance: Instance, rounds: int) -> Engine:
+    engine = instance.engine
+    if is_buffer(instance) or not engine.kernel.tail:
         return engine
     if isinstance(engine, Repeated) and engine.count == rounds:
         return replace(engine, drains=True)

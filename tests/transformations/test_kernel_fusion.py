@@ -10,8 +10,7 @@ from random_graphs import RandomGraph, random_schedule
 
 import onnx_fpga
 from onnx_fpga import Board, compiler
-from onnx_fpga.transformations.pipeline.cycle_timing import returning
-from onnx_fpga.transformations.pipeline.guest_hosting import host_guests
+from onnx_fpga.transformations.pipeline.kernel_fusion import fuse_kernels
 
 BOARD = Board("roomy", 400_000, 256, 2000, 20.0)
 RESIDUAL = parse_model(
@@ -50,11 +49,6 @@ def test_guests_make_room_on_a_chip_that_lacks_logic(runner):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("RANDOM_GRAPHS", 8))))
 def test_any_graph_keeps_its_results_and_its_rate(seed, monkeypatch):
-    def always(pipeline, finish):
-        return finish(
-            pipeline if any(map(returning, pipeline.instances)) else host_guests(pipeline)
-        )
-
-    monkeypatch.setattr(compiler, "hosted_if_short", always)
+    monkeypatch.setattr(compiler, "fuse_to_fit", lambda x, finish: finish(fuse_kernels(x, True)))
     model = RandomGraph(20_000 + seed).model
     assert_keeps_its_estimate(build(model, schedule=random_schedule(model, seed)))
