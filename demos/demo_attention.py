@@ -9,7 +9,7 @@ it serves as a memory: noisy digits are the queries, and clean ones the keys and
 # %%
 # Compile
 # -------
-# The two products become systolic arrays, and the softmax a few small kernels between them.
+# The two products become a kernel each, and the softmax a few small kernels between them.
 
 from pathlib import Path
 

@@ -15,7 +15,7 @@ from onnx_fpga.expansions.feeding import Ports
 from onnx_fpga.expansions.node_engine import NodeEngine, TiledEngine
 from onnx_fpga.hardware.blocks.accumulator import Accumulator, settling_time
 from onnx_fpga.hardware.blocks.depth_lanes import DepthLanes, depth_lanes, flattened
-from onnx_fpga.hardware.blocks.products import chain_lengths, finish, sum_type
+from onnx_fpga.hardware.blocks.products import finish, sum_type
 from onnx_fpga.hardware.blocks.space import (
     MAX_LANES,
     MAX_PRODUCT_LANES,
@@ -68,8 +68,6 @@ class MatVec(TiledEngine):
     def families(cls, target: Target, node: Node) -> Iterable[Family[NodeEngine]]:
         op = node.op
         if not isinstance(op, ops.MatMul) or op.tile:
-            return []
-        if node.in_dram is None and chain_lengths(node, op):
             return []
         return _Choices(target, node, op).families()
 

@@ -1,10 +1,15 @@
-"""Stationary: a product that holds a few weights while a whole tile of rows passes them."""
+"""Stationary: a product that holds a few weights while a whole tile of rows passes them.
+
+The "weights" are the right operand. They may lie in a ROM, stream from DRAM, or be computed at run
+time, as the keys and values of attention are.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from itertools import starmap
 
 import numpy as np
 
@@ -14,7 +19,7 @@ from onnx_fpga.expansions.feeding import Ports
 from onnx_fpga.expansions.node_engine import NodeEngine
 from onnx_fpga.hardware.blocks.accumulator import Accumulator
 from onnx_fpga.hardware.blocks.drain import Drain
-from onnx_fpga.hardware.blocks.products import finished, row_tiles, sum_type
+from onnx_fpga.hardware.blocks.products import finished, row_tiles, sum_type, tile_lengths
 from onnx_fpga.hardware.blocks.space import MAX_LANES, lane_counts
 from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir import ops
@@ -23,12 +28,14 @@ from onnx_fpga.ir.shape import ceil_div, divisors
 from onnx_fpga.ir.stream import Loop, Walk
 from onnx_fpga.ir.types import Array
 from onnx_fpga.kernel.builder import KernelBuilder
-from onnx_fpga.kernel.control import within
+from onnx_fpga.kernel.control import at, within
+from onnx_fpga.kernel.nodes import Place
+from onnx_fpga.kernel.scalars import Scalar
 from onnx_fpga.kernel.state import Ram, hold
 from onnx_fpga.kernel.types import WordType
-from onnx_fpga.kernel.words import dot, lanes
+from onnx_fpga.kernel.words import Word, dot, lanes
 
-_MAX_MULTIPLIERS = 1024
+_MAX_MULTIPLIERS = 4096
 # With fewer weights on chip, a MatVec is as small.
 _LEAST_WEIGHTS = 2**12
 # A block of RAM is this deep, and is as scarce as the registers of this many weights.
@@ -37,51 +44,62 @@ _BLOCK_DEPTH, _WEIGHTS_PER_BLOCK = 512, 3
 
 @dataclass(frozen=True, eq=False)
 class Stationary(NodeEngine):
-    """In a *block*, `input_lanes` by `output_lanes` weights arrive in a few words, and then meet
-    each of the tile's `rows` in turn. So a weight is read once a tile, and no memory is nearly as
-    wide as the multipliers.
+    """The right operand is cut into *patches* of `input_lanes` by `output_lanes` weights, one for
+    each multiplier. A patch arrives in `words` steps, and then meets each of a tile's `rows` in
+    turn. So a weight is read once a tile, and no memory is nearly as wide as the multipliers.
+    The multipliers wait while a patch arrives, which costs little if the tile is long. With
+    `prefetch` they do not: the next patch arrives in a second set of registers.
 
-    A tiled result leaves as its sums finish: the blocks of one fold of columns come together.
-    Otherwise those of one round do, and a finished tile drains row by row during the next.
+    A *round* is the patches that share their inputs, and a *fold* those that share their outputs.
+    Usually it works round by round, and a finished tile drains row by row during the next. If the
+    result itself travels in tiles, it works fold by fold, and sums leave as they finish.
     """
 
     op: ops.MatMul
     rows: int
+    prefetch: bool
     input_lanes: int
     output_lanes: int
     words: int
 
     @classmethod
     def families(cls, target: Target, node: Node) -> Iterator[Family[NodeEngine]]:
-        if not isinstance(op := node.op, ops.MatMul) or op.depth * op.columns < _LEAST_WEIGHTS:
+        if not isinstance(op := node.op, ops.MatMul):
             return
-        if not (tiles := [op.tile.rows] if op.tile else row_tiles(node, op)):
+        is_spare = node.inputs[1].value is not None and node.in_dram is None and not op.tile
+        if not (tiles := _tiles(node, op, is_spare)):
             return
         beat = target.board.dram_port_bits // (8 * node.inputs[1].dtype.itemsize)
-        inputs, outputs, words = shapes = _shapes(node, op, beat)
-        blocks = op.depth // inputs * -(-op.columns // outputs)
-        is_spare = node.in_dram is None and not op.tile
+        inputs, outputs = _patch_sizes(node, op, beat)
+        patches = op.depth // inputs * -(-op.columns // outputs)
+        sides = (outputs, inputs) if _arrives_by_rows(node) else (inputs, outputs)
+        runs = [*zip(*(side.tolist() for side in sides))]
+        # A ring buffer is smallest with the narrowest words.
+        widest = 1 if node.inputs[1].value is None else beat
 
-        def family(rows: int) -> Family[NodeEngine]:
+        def family(rows: int, prefetch: bool) -> Family[NodeEngine]:
+            words = np.array([_words(run, count, widest, rows) for run, count in runs], int)
+            shapes = np.stack([inputs, outputs, words])
+            ticks = rows if prefetch else rows + words - 1
             return Family(
                 inputs * outputs,
-                float(op.rows // rows) * blocks * (rows + words - 1),
-                lambda n: cls(target, node, op, rows, *shapes[:, n].tolist()),
+                float(op.batch * op.rows // rows) * patches * ticks,
+                lambda n: cls(target, node, op, rows, prefetch, *shapes[:, n].tolist()),
                 {"rows": np.full(len(inputs), rows), "inputs": inputs, "outputs": outputs},
                 is_spare,
-                _bulk(node, op, rows, shapes, beat),
+                _bulk(node, op, rows, prefetch, shapes, beat),
             )
 
-        # A ROM gains nothing from a long tile.
-        yield from map(family, tiles[:1] if is_spare else tiles)
+        yield from starmap(family, tiles)
 
     @property
     def parallelism(self) -> Knobs:
-        return {"rows": self.rows, "inputs": self.input_lanes, "outputs": self.output_lanes}
+        widths = {"rows": self.rows, "inputs": self.input_lanes, "outputs": self.output_lanes}
+        return {**widths, "prefetch": self.prefetch}
 
     @property
     def family(self) -> int:
-        return self.rows
+        return 2 * self.rows + self.prefetch
 
     @property
     def width(self) -> int:
@@ -89,7 +107,7 @@ class Stationary(NodeEngine):
 
     @property
     def _tiles(self) -> int:
-        return self.op.rows // self.rows
+        return self.op.batch * self.op.rows // self.rows
 
     @property
     def _rounds(self) -> int:
@@ -100,17 +118,21 @@ class Stationary(NodeEngine):
         return ceil_div(self.op.columns, self.output_lanes)
 
     @property
-    def _block_ticks(self) -> int:
-        """The first row comes with the last word of weights."""
-        return self.words - 1 + self.rows
+    def _patch_ticks(self) -> int:
+        return self.rows if self.prefetch else self._lead + self.rows
+
+    @property
+    def _lead(self) -> int:
+        """The first row is multiplied in the step that brings a patch's last word."""
+        return self.words - 1
 
     @property
     def _round_ticks(self) -> int:
-        return self._block_ticks * (1 if self.op.tile else self._folds)
+        return self._patch_ticks * (1 if self.op.tile else self._folds)
 
     @property
     def _tile_ticks(self) -> int:
-        return self._rounds * self._folds * self._block_ticks
+        return self._rounds * self._folds * self._patch_ticks
 
     @property
     def iterations(self) -> int:
@@ -126,24 +148,34 @@ class Stationary(NodeEngine):
         words = self.rows * self._folds * self.output_lanes // self._drain_lanes
         return Drain(words, self._tile_ticks, self._round_ticks)
 
-    def _blocks(self, rows: int | None, depth: int, columns: int | None) -> list[Loop]:
-        """The loops around a block, over a tensor that has these axes."""
-        fold_ticks = self._block_ticks * (self._rounds if self.op.tile else 1)
+    def _patches(self, depth: int, columns: int | None) -> list[Loop]:
+        """The loops over a tile's patches, for a tensor that has these axes."""
+        fold_ticks = self._patch_ticks * (self._rounds if self.op.tile else 1)
         rounds = Loop(self._rounds, depth, self.input_lanes, self._round_ticks)
         folds = Loop(self._folds, columns, self.output_lanes, fold_ticks)
-        tiles = Loop(self._tiles, rows, self.rows, self._tile_ticks)
-        return [tiles, folds, rounds] if self.op.tile else [tiles, rounds, folds]
+        return [folds, rounds] if self.op.tile else [rounds, folds]
+
+    @property
+    def _weights_walk(self) -> Walk:
+        """A patch comes as `count` runs of neighbours. A word holds whole runs, or part of one."""
+        op, sides = self.op, [(1, self.input_lanes), (2, self.output_lanes)]
+        (along, run), (across, count) = sides[::-1] if _arrives_by_rows(self.node) else sides
+        word, tiles = self.width // self.words, op.rows // self.rows
+        piece = min(word, run)
+        loops = [
+            Loop(op.batch, 0, 1, tiles * self._tile_ticks),
+            Loop(tiles, None, 1, self._tile_ticks),
+            *self._patches(1, 2),
+            Loop(count * piece // word, across, word // piece, run // piece),
+            Loop(run // piece, along, piece, 1),
+        ]
+        lanes = [Loop(word // piece, across), Loop(piece, along)]
+        return Walk.of((op.batch, op.depth, op.columns), loops, lanes)
 
     @cached_property
     def walks(self) -> Sequence[Walk]:
-        op, inputs, word = self.op, self.input_lanes, self.width // self.words
-        run = min(word, inputs)
-        x = [*self._blocks(0, 1, None), Loop(self.rows, 0, 1, 1)]
-        weights = [
-            *self._blocks(None, 0, 1),
-            Loop(self.output_lanes * run // word, 1, word // run, inputs // run),
-            Loop(inputs // run, 0, run, 1),
-        ]
+        op, tiles = self.op, Loop(self._tiles, 0, self.rows, self._tile_ticks)
+        x = [tiles, *self._patches(1, None), Loop(self.rows, 0, 1, 1)]
         # The result's walk, in which only the columns count.
         result, column = self.result_walk, (1, 3) if op.tile else (2,)
         per_column = (
@@ -151,8 +183,8 @@ class Stationary(NodeEngine):
             for loops in (result.loops, result.lanes)
         )
         return [
-            Walk.of((op.rows, op.depth), x, [Loop(inputs, 1)], self.words - 1),
-            Walk.of((op.depth, op.columns), weights, [Loop(word // run, 1), Loop(run, 0)]),
+            Walk.of((op.batch * op.rows, op.depth), x, [Loop(self.input_lanes, 1)], self._lead),
+            self._weights_walk,
             *[Walk.of([op.columns], next(per_column), next(per_column), result.start)]
             * (op.has_bias + op.parameters),
         ]
@@ -161,10 +193,10 @@ class Stationary(NodeEngine):
     def result_walk(self) -> Walk:
         tiles = Loop(self._tiles, 0, 1, self._tile_ticks)
         if self.op.tile:
-            fold_ticks = self._rounds * self._block_ticks
+            fold_ticks = self._rounds * self._patch_ticks
             loops = [tiles, Loop(self._folds, 1, 1, fold_ticks), Loop(self.rows, 2, 1, 1)]
-            across = [Loop(self.output_lanes, 3)]
-            return Walk.of(self.op.shape, loops, across, fold_ticks - self.rows)
+            across, last_round = [Loop(self.output_lanes, 3)], fold_ticks - self._patch_ticks
+            return Walk.of(self.op.shape, loops, across, last_round + self._lead)
         drain, lanes = self._drain, self._drain_lanes
         loops = [
             tiles,
@@ -172,30 +204,40 @@ class Stationary(NodeEngine):
             Loop(ceil_div(self.op.columns, lanes), 2, lanes, drain.gap),
         ]
         shape = self._tiles, self.rows, self.op.columns
-        return Walk.of(shape, loops, [Loop(lanes, 2)], drain.start)
+        return Walk.of(shape, loops, [Loop(lanes, 2)], self._lead + drain.start)
 
     def compute(self, kernel: KernelBuilder, ports: Ports) -> None:
-        op, inputs, total = self.op, self.input_lanes, sum_type(self.node, self.op)
-        tick = kernel.cycle("tick", self._block_ticks)
-        with kernel.when(within(tick, 0, self.words)):
+        op, total = self.op, sum_type(self.node, self.op)
+        with kernel.when(within(kernel.cycle("tick", self._patch_ticks), 0, self.words)):
             arriving = kernel.put(ports.read(1), kernel.cycle("part", self.words))
             weights = hold("weights", arriving, slots=self.words)
-        with kernel.when(within(tick, self.words - 1, self._block_ticks)):
-            slots = self.rows * (1 if op.tile else self._folds)
-            nest, x = kernel.nest("fold", [self._rounds, slots]), ports.read(0)
-            terms = lanes(
-                "products",
-                {"output": self.output_lanes},
-                lambda n: dot(x, weights.run(n * inputs, inputs), total, None, self.in_logic),
-            )
-            totals = Accumulator("add", total, self._rounds, slots, slots)
-            with totals.finished(kernel, terms, nest.position(0), nest.position(1)) as sums:
-                if op.tile:
-                    return ports.write(finished(kernel, op, sums, ports.read_from(2)))
-                results = Ram("results", WordType(total, sums.lanes), self._drain.slots * slots)
-                kernel.store(results, kernel.cycle("result", results.depth), sums)
-        with ports.part("drain", self._drain.start), self._drain.steps(kernel):
+        slots = self.rows * (1 if op.tile else self._folds)
+        results = Ram("results", WordType(total, self.output_lanes), self._drain.slots * slots)
+        with ports.part("multiply", self._lead):
+            row = kernel.cycle("row", self._patch_ticks)
+            if self.prefetch and self.words > 1:
+                with kernel.when(at(row, 0)):
+                    weights = hold("in_use", kernel.put(weights))
+            with kernel.when(within(row, 0, self.rows)):
+                nest = kernel.nest("fold", [self._rounds, slots])
+                terms = self._multiply(ports.read(0), weights)
+                totals = Accumulator("add", total, self._rounds, slots, self._round_ticks)
+                with totals.finished(kernel, terms, nest.position(0), nest.position(1)) as sums:
+                    if op.tile:
+                        return ports.write(finished(kernel, op, sums, ports.read_from(2)))
+                    kernel.store(results, kernel.cycle("result", results.depth), sums)
+        with ports.part("drain", self._lead + self._drain.start), self._drain.steps(kernel):
             self._send(kernel, ports, results)
+
+    def _multiply(self, x: Word, weights: Word) -> Word:
+        inputs, outputs, total = self.input_lanes, self.output_lanes, sum_type(self.node, self.op)
+
+        def products(output: Place) -> Scalar:
+            if _arrives_by_rows(self.node):
+                return dot(x, weights.run(output, inputs, outputs), total, None, self.in_logic)
+            return dot(x, weights.run(output * inputs, inputs), total, None, self.in_logic)
+
+        return lanes("products", {"output": outputs}, products)
 
     def _send(self, kernel: KernelBuilder, ports: Ports, results: Ram) -> None:
         rows, lanes, parts = self.rows, self._drain_lanes, self.output_lanes // self._drain_lanes
@@ -208,7 +250,26 @@ class Stationary(NodeEngine):
             ports.write(finished(kernel, self.op, sums, ports.read_from(2)))
 
 
-def _bulk(node: Node, op: ops.MatMul, rows: int, shapes: Array, beat: int) -> Array:
+def _tiles(node: Node, op: ops.MatMul, is_spare: bool) -> list[tuple[int, bool]]:
+    """The `rows` and the `prefetch` of each family."""
+    if op.tile:
+        return [(op.tile.rows, False)]
+    waiting = [(rows, False) for rows in row_tiles(node, op)]
+    if is_spare:
+        # A ROM gains nothing from a long tile.
+        return waiting[:1] if op.depth * op.columns >= _LEAST_WEIGHTS else []
+    return [(rows, True) for rows in tile_lengths(node, op)] + waiting
+
+
+def _arrives_by_rows(node: Node) -> bool:
+    """Whether neighbours in the right operand's stream are the weights of one input, and not those
+    of one output. A constant is laid out to suit the engine."""
+    if window := node.windows.get(1):
+        return dict(window.address.terms).get(len(window.result) - 1) == 1
+    return node.inputs[1].value is None
+
+
+def _bulk(node: Node, op: ops.MatMul, rows: int, prefetch: bool, shapes: Array, beat: int) -> Array:
     """About the RAM blocks of each shape, with its registers and its waste of DRAM as more."""
     inputs, outputs, words = shapes
     folds, word = -(-op.columns // outputs), inputs * outputs // words
@@ -223,10 +284,12 @@ def _bulk(node: Node, op: ops.MatMul, rows: int, shapes: Array, beat: int) -> Ar
         ring = taps * blocks(2 * rows * taps, np.minimum(inputs, run))
     else:
         ring = blocks(2 * rows * op.depth / inputs, inputs)
-    held = ring + 2 * blocks(rows * folds, outputs) + inputs * outputs / _WEIGHTS_PER_BLOCK
+    registers = inputs * outputs * (1 + prefetch * (words > 1))
+    held = ring + 2 * blocks(rows * folds, outputs) + registers / _WEIGHTS_PER_BLOCK
     if node.in_dram is None:
         return np.asarray(held + blocks(op.depth // inputs * folds * words, word))
-    return np.asarray(held * beat / (beat - beat % word))
+    loaded = np.maximum(beat, 2 ** np.ceil(np.log2(word)))
+    return np.asarray(held * loaded / (loaded - loaded % word))
 
 
 def _tiled_run(node: Node) -> int:
@@ -236,27 +299,30 @@ def _tiled_run(node: Node) -> int:
     return window.result[-1] if order[-1] == len(order) - 1 else 1
 
 
-def _words(inputs: int, outputs: int, beat: int) -> int:
-    """The fewest that bring a block's weights, if each fits a beat and has whole outputs, or else
-    a part of one."""
-    if inputs > beat:
-        return outputs * next(n for n in divisors(inputs) if inputs <= n * beat)
-    return next(n for n in divisors(outputs) if inputs * outputs <= n * beat)
+@cache
+def _words(run: int, count: int, widest: int, rows: int) -> int:
+    """The words in which `count` runs of `run` weights arrive. Each has whole runs or a part of
+    one, and at most `widest` weights, unless that would take more steps than a tile has rows."""
+    choices = [*divisors(count), *(count * parts for parts in divisors(run))]
+    narrow = next(words for words in choices if run * count <= words * widest)
+    return max(words for words in choices if words <= min(narrow, rows))
 
 
-def _shapes(node: Node, op: ops.MatMul, beat: int) -> Array:
-    """Rows of inputs, outputs and words."""
+def _patch_sizes(node: Node, op: ops.MatMul, beat: int) -> Array:
+    """The input lanes and the output lanes of each patch that is worth weighing, as two rows."""
     # The ring has a copy for each run of neighbours that it gives at once. Only that of a tiled
     # input is small enough for several.
     run = node.windows[0].result[-1] if 0 in node.windows else op.depth
     tiled = _tiled_run(node)
-    widths = [n for n in divisors(op.depth)[:-1] if run % n == 0 or (tiled and n % tiled == 0)]
+    widths = [n for n in divisors(op.depth) if run % n == 0 or (tiled and n % tiled == 0)]
     # A word that fills a beat fills its RAM blocks too, so it comes first.
     widths.sort(key=lambda inputs: abs(np.log2(inputs / beat)))
-    shapes = [
-        (inputs, outputs, _words(inputs, outputs, beat))
+    # Only a constant comes with the zeros that pad its last fold.
+    columns = lane_counts(op.columns, padded=node.inputs[1].value is not None)
+    sizes = [
+        (inputs, outputs)
         for inputs in widths
-        for outputs in ([op.tile.columns] if op.tile else lane_counts(op.columns, padded=True))
+        for outputs in ([op.tile.columns] if op.tile else columns)
         if inputs * outputs <= _MAX_MULTIPLIERS and max(inputs, outputs) <= MAX_LANES
     ]
-    return np.array(shapes, int).reshape(-1, 3).T
+    return np.array(sizes, int).reshape(-1, 2).T

@@ -28,7 +28,12 @@ class Successor:
 
 
 # The engines of version 1 that have since been renamed, merged or removed.
-SUCCESSORS: dict[object, Successor] = {}
+SUCCESSORS: dict[object, Successor] = {
+    # Its rows each had multipliers of their own, so its lanes mean something else to any other.
+    "Systolic": Successor(
+        None, dict.fromkeys(["rows", "inputs", "outputs", "rest", "load", "load2"])
+    ),
+}
 
 
 def _from_version_1(choices: Choices) -> Choices:

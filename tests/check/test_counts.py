@@ -18,7 +18,7 @@ LENET = Path(__file__).resolve().parents[2] / "demos/data/lenet5.onnx"
 DESIGNS = {
     "small lenet": (LENET, 64),
     "large lenet": (LENET, 2048),
-    "systolic": (
+    "two streams": (
         parse_model("g (float[8, 32] a, float[32, 8] b) => (float[8, 8] y) { y = MatMul(a, b) }"),
         32,
     ),

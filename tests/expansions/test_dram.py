@@ -28,7 +28,7 @@ def test_weights_stream_and_are_reused_across_pixels(runner):
     design = build(CONVOLUTION, runner, board=tiny(200))
     report, weights = design.report(), 160 * 96 * 9
     assert report.fits
-    assert {"WeightReader", "Systolic"} <= set(engines(design))
+    assert {"WeightReader", "Stationary"} <= set(engines(design))
     assert len(design.source) < weights / 4
     assert weights * 4 < report.dram_bytes_per_frame <= weights * 4 * 64 / 4
 

@@ -23,7 +23,7 @@ MODELS = {
                 (x, w, b) }""",
         w=(10, 3, 3, 2), b=(10,),
     ),
-    "Systolic": parse_model(
+    "Stationary": parse_model(
         """g (float[12, 10] a, float[7, 10] b, float[7] c) => (y) {
             p = Gemm<transB = 1>(a, b, c)
             y = Relu(p) }"""

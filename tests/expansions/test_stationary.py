@@ -13,6 +13,7 @@ from onnx_fpga import Board
 from onnx_fpga.compiler import graph_passes
 from onnx_fpga.frontend import import_model
 from onnx_fpga.hardware.targets import find_target
+from onnx_fpga.ir.shape import divisors
 from onnx_fpga.transformations import sharing
 from onnx_fpga.transformations.graph.forms import tiling
 
@@ -37,6 +38,43 @@ def test_any_shape_gives_the_same_result(seed):
     knobs = {"inputs": chance.choice([1, 3, 8, 24]), "outputs": chance.choice([1, 3, 6, 8, 22])}
     knobs |= {"weights": "dram", "rows": chance.choice([16, 24, 48])} if seed % 3 else {}
     assert_keeps_its_estimate(build(CONVOLUTION, schedule=pinned(**knobs)))
+
+
+def two_streams(chance, dtype="float", op="MatMul"):
+    """A product of batches, either of whose operands may arrive transposed."""
+    sizes = ([1, 3], [2, 6, 20], [2, 7, 12], [1, 5, 8])
+    batch, rows, depth, columns = map(chance.choice, sizes)
+    inputs, nodes = [], []
+    for name, shape in {"a": [batch, rows, depth], "b": [batch, depth, columns]}.items():
+        order = chance.choice([[0, 1, 2], [0, 2, 1], [1, 0, 2]])
+        inputs.append(f"{dtype}{[shape[axis] for axis in order]} {name}")
+        # A CumSum holds the operand to ONNX's order, which the port would otherwise change.
+        source = f"CumSum({name}, last)" if dtype == "float" else f"Identity({name})"
+        nodes.append(f"{name}1 = {source} {name}2 = Transpose<perm = {order}>({name}1)")
+    text = f"g ({', '.join(inputs)}) => (y) {{ {' '.join(nodes)} [conv] y = {op}(a2, b2) }}"
+    knobs = {"rows": rows, "inputs": depth, "outputs": columns}
+    knobs = {key: chance.choice(divisors(n)[key == "rows" :]) for key, n in knobs.items()}
+    return parse_model(text, last=np.array(2)), pinned(**knobs)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_batches_of_two_streams(seed):
+    model, schedule = two_streams(random.Random(seed))
+    assert_keeps_its_estimate(build(model, schedule=schedule))
+
+
+def test_two_streams_of_integers_in_rtl():
+    model, schedule = two_streams(random.Random(5), "int8", "MatMulInteger")
+    build(model, "rtl", target="verilog", schedule=schedule)
+
+
+@pytest.mark.parametrize("rows", [2, 16])
+def test_multipliers_never_wait_for_prefetched_weights(rows):
+    schedule = pinned(weights="dram", rows=rows, inputs=8, outputs=11, prefetch=True, load=8)
+    design = build(CONVOLUTION, schedule=schedule)
+    layer = next(layer for layer in design.report().layers if layer.name == "conv")
+    assert layer.cycles == layer.macs / (8 * 11)
+    assert_keeps_its_estimate(design)
 
 
 def test_few_multipliers_still_read_each_weight_once_a_tile():

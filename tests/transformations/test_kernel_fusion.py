@@ -27,7 +27,13 @@ RESIDUAL = parse_model(
 SCHEDULE = {
     "replicas": 1,
     "layers": {
-        "second": {"weights": "dram", "engine": "Stationary", "inputs": 8, "load": 8},
+        "second": {
+            "weights": "dram",
+            "engine": "Stationary",
+            "inputs": 8,
+            "load": 8,
+            "prefetch": False,
+        },
         "third": {"outputs": 4},
         "sum": {"lanes": 1},
         "last": {"inputs": 4},

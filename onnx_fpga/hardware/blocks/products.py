@@ -18,7 +18,7 @@ from onnx_fpga.kernel.state import SAFE_DISTANCE
 from onnx_fpga.kernel.types import Type, WordType
 from onnx_fpga.kernel.words import Word, lanes
 
-# A longer chain of processing elements would need more accumulator RAM than it saves elsewhere.
+# A tile of more rows would need more accumulator RAM than it saves elsewhere.
 MAX_CHAIN = 256
 # Cached, since finding a sum's type reads every weight and the search asks for each candidate.
 _SUM_TYPES: WeakKeyDictionary[Node, Type] = WeakKeyDictionary()
@@ -74,30 +74,21 @@ def finished(kernel: KernelBuilder, op: MatMul, sums: Word, per_column: Sequence
     return lanes("y", {"lane": sums.lanes}, result)
 
 
-def chain_lengths(node: Node, op: MatMul) -> list[int]:
-    """The lengths of systolic array that suit a product. With none, it is built as a MatVec."""
-    left, right = node.inputs[:2]
-    on_chip = right.value is not None and node.in_dram is None
-    if op.groups > 1 or left.value is not None or on_chip or op.tile:
+def tile_lengths(node: Node, op: MatMul) -> list[int]:
+    """The numbers of rows that can share each weight in a Stationary engine, rising."""
+    if op.groups > 1 or op.depth == 1 or node.inputs[0].value is not None:
         return []
-    return [rows for rows in _whole_rows(node, op) if 2 <= rows <= op.depth]
-
-
-def _whole_rows(node: Node, op: MatMul) -> list[int]:
-    """The numbers of rows that a loop nest can take at a time."""
     source = node.windows[0].result if 0 in node.windows else [node.inputs[0].shape.size]
     return [
         rows
-        for rows in divisors(op.rows)
+        for rows in divisors(op.rows)[1:]
         if rows <= MAX_CHAIN
         and common_refinement(source, [op.batch, op.rows // rows, rows, op.depth]) is not None
     ]
 
 
 def row_tiles(node: Node, op: MatMul) -> list[int]:
-    """The rows that a Stationary engine can have in a tile: enough to hide its adder's latency."""
-    left, *constants = node.inputs
-    is_plain = op.batch == op.groups == 1 and op.depth > 1 and left.value is None
-    if not is_plain or any(tensor.value is None for tensor in constants):
+    """For one matrix of constant weights, the tile lengths that hide a float adder's latency."""
+    if op.batch > 1 or any(tensor.value is None for tensor in node.inputs[1:]):
         return []
-    return [rows for rows in _whole_rows(node, op) if rows >= SAFE_DISTANCE]
+    return [rows for rows in tile_lengths(node, op) if rows >= SAFE_DISTANCE]
