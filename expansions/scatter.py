@@ -23,7 +23,7 @@ from onnx_fpga.kernel.functions.half import stored_as
 from onnx_fpga.kernel.scalars import Constant, Control, apply, linear, select
 from onnx_fpga.kernel.state import SAFE_DISTANCE, Ram, hold
 from onnx_fpga.kernel.types import WordType
-from onnx_fpga.kernel.words import Word, filled, join, lanes
+from onnx_fpga.kernel.words import Word, join, lanes
 
 # Adding -0.0 changes nothing, not even the sign of a zero.
 _NEUTRALS: dict[str | None, float] = {"add": -0.0, "mul": 1}
@@ -132,8 +132,9 @@ class Scatter(TableEngine):
         with kernel.when(loads):
             first = kernel.put(ports.read(0).to(kind))
         with kernel.when(updates):
-            named = hold("named", kernel.put(filled(nearest_row(ports.read(1), entries), 1)))
-        address = linear((folds, select(updates, named[0], row)), (1, fold))
+            named = hold("named", kernel.put(ports.read(1)))
+        address = linear((folds, select(updates, nearest_row(named, entries), row)), (1, fold))
+        enable = None if named.type.high < entries else loads | (named[0] < entries)
         with kernel.when(any_of([updates, sends])):
             partials = [
                 kernel.load(
@@ -150,4 +151,4 @@ class Scatter(TableEngine):
         words = [fresh, *[self._for_spare_bank(fresh, loads)] * (self.banks - 1)]
         for table, turn, word in zip(tables, turns, words):
             with kernel.when(any_of([loads, turn])):
-                kernel.store(table, address, word)
+                kernel.store(table, address, word, enable)

@@ -27,6 +27,7 @@ from onnx_fpga.schedule.goals import require_clock, within_latency
 from onnx_fpga.schedule.matching import matched
 from onnx_fpga.schedule.pipeline import Pipeline
 from onnx_fpga.schedule.search import schedule_graph
+from onnx_fpga.transformations.graph.feedback.early_checks import hold_back_checks
 from onnx_fpga.transformations.graph.feedback.history import delay_histories
 from onnx_fpga.transformations.graph.feedback.round_constants import version_constants
 from onnx_fpga.transformations.graph.feedback.state_splitting import split_states
@@ -100,6 +101,7 @@ def graph_passes(graph: Graph, target: Target) -> list[Pass]:
         for_board(replay_long_operands),
         for_board(spill_transposes),
         fuse_windows,
+        *([hold_back_checks] if graph.state and target.has_stream_ports else []),
     ]
 
 

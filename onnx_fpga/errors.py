@@ -35,6 +35,10 @@ class InputError(Error):
     """The data given to a design does not match its inputs."""
 
 
+class FaultError(InputError):
+    """The kernels met a value that a node cannot take, such as an index outside its table."""
+
+
 class RunnerError(Error):
     """A runner is missing, or failed to build or run the kernels."""
 

@@ -1,5 +1,7 @@
 """The whole Verilog export: the block, and what takes it into a project or onto a board."""
 
+from dataclasses import replace
+
 from onnx_fpga.codegen.integration import registers
 from onnx_fpga.codegen.integration.bench import bench_files
 from onnx_fpga.codegen.integration.block import Block
@@ -9,6 +11,7 @@ from onnx_fpga.codegen.integration.rendering import render
 from onnx_fpga.reporting.report import Report
 from onnx_fpga.runtime.frames import check_feeds, seeded_feeds
 from onnx_fpga.runtime.runners import Runners
+from onnx_fpga.runtime.simulator import Simulator
 
 _BENCH_FRAMES = 2
 
@@ -38,6 +41,7 @@ def _bench(runners: Runners, report: Report, block: Block) -> dict[str, bytes]:
     feeds = seeded_feeds(program.inputs, 1 if program.single_frame else _BENCH_FRAMES, bytes_)
     inputs, frames = check_feeds(program.inputs, feeds)
     # A runner of its own starts from zero, and leaves the user's state alone.
-    outputs = Runners(runners.code, report).run(feeds, "simulator")
+    # Seeded data may raise a fault, after which the Verilog still gives the same words.
+    outputs = Simulator(replace(program, faults=()), runners.code.simulator_source).run(feeds)
     values = {s.port: (inputs if s.is_input else outputs)[s.name] for s in block.streams}
     return bench_files(block, frames, values, report.patience_cycles)

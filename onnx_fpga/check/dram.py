@@ -15,7 +15,7 @@ _GLOBAL_FENCE = "CLK_GLOBAL_MEM_FENCE"
 def check_dram(function: Function) -> Iterator[Violation]:
     accesses: list[Access] = []
     for pointer in function.parameters:
-        if Marker.GLOBAL in pointer.markers:
+        if Marker.GLOBAL in pointer.markers and not _is_status(function, pointer):
             yield from _check_pointer(function, pointer)
             accesses += function.accesses(pointer)
     stores = [access for access in accesses if access.stores]
@@ -26,6 +26,12 @@ def check_dram(function: Function) -> Iterator[Violation]:
         if not all(is_fenced(store, signal, fences) for store in stores):
             message = f"no mem_fence({_GLOBAL_FENCE} | {CHANNEL_FENCE}) follows the DRAM store"
             yield function.violation(9, signal.node, message)
+
+
+def _is_status(function: Function, pointer: Variable) -> bool:
+    """A word that is stored once, outside every loop, holds up no step."""
+    accesses = function.accesses(pointer)
+    return len(accesses) == 1 and accesses[0].stores and not accesses[0].loops
 
 
 def _check_pointer(function: Function, pointer: Variable) -> Iterator[Violation]:

@@ -97,5 +97,9 @@ class PipelineCode(Code):
         program = read_program(self.new_sdfg(), inputs, outputs, weights, *dram)
         graph = self._graph
         return replace(
-            program, single_frame=graph.single_frame, constants=constants, state=graph.state
+            program,
+            single_frame=graph.single_frame,
+            constants=constants,
+            state=graph.state,
+            faults=graph.faults if any(kernel.can_fault for kernel in program.kernels) else (),
         )

@@ -71,7 +71,7 @@ class MemorySpec:
 class KernelSpec:
     """A kernel takes its steps. One with DRAM takes a pointer first, and the beats there last.
     That DRAM is its `buffer`, or the `memory` at that position in the program. One with a
-    `warm_up` also takes `past`."""
+    `warm_up` also takes `past`, and then one that `can_fault` takes a pointer for its code."""
 
     name: str
     layer: str
@@ -84,6 +84,7 @@ class KernelSpec:
     buffer: BufferSpec | None
     memory: int | None
     warm_up: int = 0
+    can_fault: bool = False
 
     def steps(self, frames: int) -> int:
         return frames * self.period + self.tail
@@ -109,7 +110,8 @@ class ChannelSpec:
 @dataclass(frozen=True)
 class Program:
     """Kernels are in topological order, one replica after another. `single_frame` is the error for
-    a call with several frames, if the design must refuse one."""
+    a call with several frames, if the design must refuse one. `faults` are the errors that the
+    kernels' codes stand for, from the code 1 on."""
 
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
@@ -121,6 +123,7 @@ class Program:
     single_frame: str | None = None
     constants: tuple[ConstantSpec, ...] = ()
     state: tuple[State, ...] = ()
+    faults: tuple[str, ...] = ()
 
     @property
     def frames_per_launch(self) -> int:

@@ -1,6 +1,7 @@
 """Names from a model, made safe to stand in source code."""
 
 import re
+import string
 from collections import Counter
 
 
@@ -12,6 +13,13 @@ def identifier(text: str, length: int = 24) -> str:
 def comment(text: str) -> str:
     """A line comment. Anything that could end it, continue it or pass for code is escaped."""
     return "// " + re.sub(r"[^A-Za-z0-9 _.,:/'()\[\]<>=+-]", lambda m: f"%{ord(m[0]):02x}", text)
+
+
+def string_literal(text: str) -> str:
+    """For C and C++. Names come from the model, so all but the plainest bytes are escaped."""
+    plain = f"{string.ascii_letters}{string.digits} _.,:;%/'=()[]{{}}-".encode()
+    spelled = (chr(byte) if byte in plain else f"\\{byte:03o}" for byte in text.encode())
+    return f'"{"".join(spelled)}"'
 
 
 def indented(lines: list[str]) -> list[str]:

@@ -88,6 +88,7 @@ class Importer:
             (),
             constants=self.inputs.constants,
             onnx_nodes=builder.node_names,
+            faults=tuple(builder.faults),
         )
         return graph.rebuilt(builder.producers.values())
 

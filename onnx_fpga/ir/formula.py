@@ -5,15 +5,23 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
+from onnx_fpga.errors import FaultError
 from onnx_fpga.ir.types import BOOL, Array, DType, Scalar
 
 
 def _divide(a: Array, b: Array) -> Array:
     """Integers round towards zero, and give 0 when divided by 0."""
     return np.asarray(a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b)
+
+
+def _check(code: Array, value: Array) -> Array:
+    if code.any():
+        raise FaultError("an index or a divisor is out of range")
+    return value
 
 
 # Arguments share one type, which is also the result's. Comparisons give bool.
@@ -34,6 +42,8 @@ OPERATORS: dict[str, Callable[..., Array]] = {
     "erf": np.vectorize(math.erf, otypes=[np.float64]),
     # The first argument is a bool.
     "select": np.where,
+    # Gives its second argument. The first is 0, or the code of a fault: see `Graph.faults`.
+    "check": _check,
 }  # fmt: skip
 COMPARISONS = frozenset({"eq", "lt", "le"})
 
@@ -94,6 +104,10 @@ class Formula:
             for step in operations
             for x in (step, *(self.steps[arg] for arg in step.args))
         )
+
+    @cached_property
+    def checks(self) -> list[Step]:
+        return [step for step in self.steps if step.operator == "check"]
 
     @property
     def dtype(self) -> DType:

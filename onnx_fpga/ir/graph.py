@@ -155,7 +155,8 @@ class State:
 class Graph:
     """`single_frame` is the error for a call with several frames, where the model has an unbound
     batch whose samples are not known to be independent. `constants` are the inputs that were fixed
-    at compile time. `onnx_nodes` names the model's nodes, also those that left no primitive."""
+    at compile time. `onnx_nodes` names the model's nodes, also those that left no primitive.
+    `faults` are the errors that the formulas' checks stand for, from the code 1 on."""
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
@@ -164,6 +165,7 @@ class Graph:
     constants: Mapping[str, Array] = field(default_factory=dict)
     onnx_nodes: frozenset[str] = frozenset()
     state: tuple[State, ...] = ()
+    faults: tuple[str, ...] = ()
 
     @cached_property
     def producers(self) -> Mapping[Tensor, Node]:

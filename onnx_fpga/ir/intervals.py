@@ -62,6 +62,8 @@ def _unrounded(step: Step, args: Sequence[Interval]) -> Interval:
     match operator:
         case "cast" if step.dtype != BOOL:
             return low, high
+        case "check":
+            return last_low, last_high
         case "sub":
             return interval(low - last_high, high - last_low)
         case "neg":
@@ -70,6 +72,9 @@ def _unrounded(step: Step, args: Sequence[Interval]) -> Interval:
             return interval(np.maximum(np.maximum(low, -high), 0), np.maximum(high, -low))
         case "mul" | "div":
             return _product(operator, args[0], args[1])
+        case "rem" if step.dtype.kind != "f":
+            most = np.maximum(np.maximum(last_high, -last_low) - 1, 0)
+            return interval(np.clip(low, -most, 0), np.clip(high, 0, most))
         case "shr":
             low, high = _product("mul", args[0], interval(0.5**last_high, 0.5**last_low))
             return interval(np.floor(low), np.where(last_low >= 0, np.floor(high), np.nan))

@@ -283,7 +283,7 @@ class Concat(Op):
 class Lookup(Op):
     """Rows of a [batch, entries, width] table at [batch, count] run-time indices.
 
-    Hardware cannot raise an error, so an index outside the table takes the nearest row.
+    An index outside the table takes the nearest row. A check before it reports that.
     """
 
     table: Shape
@@ -310,7 +310,8 @@ class Lookup(Op):
 @dataclass(frozen=True)
 class Scatter(Op):
     """A [batch, entries, width] table after [batch, count, width] updates, applied in order, at
-    [batch, count] run-time indices. Inputs: table, indices, updates. Indices act as in Lookup."""
+    [batch, count] run-time indices. Inputs: table, indices, updates. No index is negative, and one
+    past the table changes nothing."""
 
     table: Shape
     count: int
@@ -330,8 +331,8 @@ class Scatter(Op):
         return super().result_type([inputs[0], inputs[2]])
 
     def evaluate(self, *inputs: Array) -> Array:
-        table, indices, updates = inputs[0].copy(), inputs[1].astype(np.int64), inputs[2]
-        places = np.arange(len(table))[:, None], indices.clip(0, self.table[1] - 1)
+        table, inside = inputs[0].copy(), inputs[1] < self.table[1]
+        places, updates = (np.nonzero(inside)[0], inputs[1][inside]), inputs[2][inside]
         if self.combiner:
             _UFUNCS[self.combiner].at(table, places, updates)
         else:

@@ -10,12 +10,12 @@ from onnx_fpga.ir.formula import Formula
 from onnx_fpga.ir.ops import Combiner
 from onnx_fpga.kernel import effects
 from onnx_fpga.kernel.control import Nest, Part, Scope, Since, SinceReset, Until, When, within
-from onnx_fpga.kernel.formulas import Library, compute
+from onnx_fpga.kernel.formulas import Library, compute, compute_together
 from onnx_fpga.kernel.kernel import Kernel
 from onnx_fpga.kernel.scalars import TRUE, ZERO, Control, Scalar
 from onnx_fpga.kernel.state import Accumulate, Load, Put, Ram, Statement, Store
 from onnx_fpga.kernel.types import BIT, Type, WordType
-from onnx_fpga.kernel.words import Word
+from onnx_fpga.kernel.words import Word, over_lanes, tree
 
 _Statement = TypeVar("_Statement", bound=Statement)
 
@@ -102,7 +102,13 @@ class KernelBuilder:
 
     def compute(self, formula: Formula | None, operands: Sequence[Scalar]) -> Scalar:
         """The formula's result or, if there is no formula, the first operand."""
+        if formula and formula.checks:
+            return compute_together([formula], operands, self.library, self._fault)[0]
         return compute(formula, operands, self.library) if formula else operands[0]
+
+    def _fault(self, code: Scalar) -> None:
+        if code.type.high:
+            self._add(effects.Fault(self._scope, tree("max", over_lanes("codes", code))))
 
     def put(self, value: Word, slot: Control = ZERO) -> Put:
         return self._add(Put(self._scope, value, slot))
@@ -117,8 +123,8 @@ class KernelBuilder:
             ram.word.element, lanes or ram.word.lanes, ram, address, slot, self._scope, used
         )
 
-    def store(self, ram: Ram, address: Scalar, value: Word) -> None:
-        self._add(Store(self._scope, ram, address, value.to(ram.word.element)))
+    def store(self, ram: Ram, address: Scalar, value: Word, enable: Scalar | None = None) -> None:
+        self._add(Store(self._scope, ram, address, value.to(ram.word.element), enable))
 
     def accumulate(
         self,

@@ -1,4 +1,4 @@
-"""A kernel's input and output: channels, the model's ports, and DRAM."""
+"""A kernel's input and output: channels, the model's ports, DRAM, and the fault flag."""
 
 from dataclasses import dataclass
 
@@ -59,3 +59,10 @@ class DramLoad(Statement, Word):
 class DramStore(Statement):
     address: Scalar
     value: Word
+
+
+@dataclass(eq=False, repr=False)
+class Fault(Statement):
+    """Reports bad data, unless `code` is 0. The kernel keeps its first code, and carries on."""
+
+    code: Scalar

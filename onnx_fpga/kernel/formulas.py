@@ -15,6 +15,7 @@ from onnx_fpga.kernel.functions import division, half
 from onnx_fpga.kernel.scalars import Constant, Scalar, apply
 from onnx_fpga.kernel.state import Rom
 from onnx_fpga.kernel.types import Type
+from onnx_fpga.kernel.words import made_once
 
 _EXACT_IN_HALF = frozenset({"neg", "abs", "min", "max", "select", "floor", "ceil", "rint"})
 _DIVIDERS = {"div": division.quotient, "rem": division.remainder}
@@ -56,22 +57,33 @@ def _circuit(key: _Same, types: tuple[Type, ...], library: Library) -> Circuit:
 
 
 def compute_together(
-    formulas: Sequence[Formula], operands: Sequence[Scalar], library: Library
+    formulas: Sequence[Formula],
+    operands: Sequence[Scalar],
+    library: Library,
+    report: Callable[[Scalar], None] | None = None,
 ) -> list[Scalar]:
-    """The formulas' results, with the steps that they have in common made once."""
+    """The formulas' results, with the steps that they have in common made once. `report` takes
+    the code of each check."""
     known: dict[object, Scalar] = {}
     results = []
     for formula in formulas:
         values: list[Scalar] = []
-        for step in formula.steps:
+        checked = {check.args[1] for check in formula.checks}
+        for number, step in enumerate(formula.steps):
             if step.operator == "operand":
                 values.append(operands[int(step.value)])
                 continue
             args = [values[arg] for arg in step.args]
+            if step.operator == "check":
+                assert report, "only a Map has checks"
+                report(args[0])
+                values.append(args[1])
+                continue
             key = step.operator, step.dtype, repr(step.value), id(step.entries), *args
             if key not in known:
                 source = formula.steps[step.args[-1]].dtype if args else step.dtype
-                known[key] = _step(step, args, source, library)
+                value = _step(step, args, source, library)
+                known[key] = made_once(value) if number in checked else value
             values.append(known[key])
         results.append(values[-1])
     return results

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from onnx_fpga.kernel.control import Part, SinceReset
-from onnx_fpga.kernel.effects import DramStore, Output, Receive, Send
+from onnx_fpga.kernel.effects import DramStore, Fault, Output, Receive, Send
 from onnx_fpga.kernel.nodes import Node, in_order
 from onnx_fpga.kernel.state import Statement
 from onnx_fpga.kernel.types import WordType
@@ -39,6 +39,10 @@ class Kernel(Node):
     @property
     def stores_to_dram(self) -> bool:
         return any(isinstance(statement, DramStore | Output) for statement in self.statements)
+
+    @property
+    def can_fault(self) -> bool:
+        return any(isinstance(statement, Fault) for statement in self.statements)
 
     @property
     def warm_up(self) -> int:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from onnx_fpga.kernel.circuits import Circuit, Parameter, WordParameter
 from onnx_fpga.kernel.control import Scope
-from onnx_fpga.kernel.effects import DramLoad, DramStore, Signal
+from onnx_fpga.kernel.effects import DramLoad, DramStore, Fault, Send, Signal
 from onnx_fpga.kernel.nodes import Node
 from onnx_fpga.kernel.rules import BrokenPromise
 from onnx_fpga.kernel.scalars import Constant, Control
@@ -96,7 +96,7 @@ def _earliest(
 ) -> Stages:
     stages = Stages()
     start, ready = stages.start, stages.ready
-    dram_done = 0
+    dram_done = reported = 0
     for node in nodes:
         if isinstance(node, Parameter | WordParameter):
             ready[node] = Moment(0)
@@ -108,6 +108,8 @@ def _earliest(
         arrivals = [ready[operand] for operand in data_operands(node) if operand in ready]
         if isinstance(node, Statement):
             arrivals.append(Moment(max(ISSUE, dram_done * isinstance(node, Signal))))
+            # No word that is made from bad data leaves ahead of its fault.
+            arrivals.append(Moment(reported * isinstance(node, Send)))
         elif isinstance(node, Load) and node.scope:
             arrivals.append(Moment(ISSUE))
         if not arrivals or not (hasattr(node, "type") or isinstance(node, Statement)):
@@ -125,6 +127,8 @@ def _earliest(
         )
         if isinstance(node, DramLoad | DramStore):
             dram_done = ready[node].stage
+        elif isinstance(node, Fault):
+            reported = max(reported, stage)
     return stages
 
 

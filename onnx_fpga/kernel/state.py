@@ -122,9 +122,12 @@ class Load(Word):
 
 @dataclass(eq=False, repr=False)
 class Store(Statement):
+    """Where data clears `enable`, the step writes nothing."""
+
     memory: Ram
     address: Scalar
     value: Word
+    enable: Scalar | None = None
 
 
 @dataclass(eq=False, repr=False)

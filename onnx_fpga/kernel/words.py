@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnx_fpga.ir.ops import Combiner
-from onnx_fpga.ir.shape import ceil_div
+from onnx_fpga.ir.shape import Shape, ceil_div
 from onnx_fpga.kernel.nodes import Axis, Node, Place
 from onnx_fpga.kernel.scalars import Constant, Scalar
 from onnx_fpga.kernel.types import Type, WordType, exact_span
@@ -152,6 +152,22 @@ def lanes(name: str, counts: Mapping[str, int], body: Callable[..., Scalar | Wor
         return value
     kept = tuple(axis for axis in along if axis.count > 1)
     return Lanes(value.type, copies * width(value), name, kept, value)
+
+
+def over_lanes(name: str, value: Scalar) -> Lanes:
+    """A word of all the copies of a value that varies with the lane."""
+    along = sorted(value.axes, key=lambda axis: axis.name)
+    return Lanes(value.type, value.copies, name, tuple(along), value)
+
+
+def made_once(value: Scalar) -> Scalar:
+    """The same value, made in a loop over the lanes of its own. Several other loops can then use
+    it, where each would otherwise get a copy of its logic."""
+    if not value.axes:
+        return value
+    word = over_lanes("shared", value)
+    strides = Shape(axis.count for axis in word.along).strides
+    return word[Place(0, tuple(zip(word.along, strides)))]
 
 
 def relayed(word: Word, place: Place) -> Word:

@@ -63,6 +63,7 @@ class BoardRunner(OpenClRunner):
     def _run_batches(self, batches: Sequence[Batch]) -> None:
         queued: deque[tuple[Batch, list[Array | None]]] = deque()
         steps = sum(kernel.steps(batches[0].frames) for kernel in self.program.kernels)
+        codes: list[int] = []
         with self._session() as worker:
             worker.limit = TimeLimit(_PATIENCE_SECONDS + steps / _SLOWEST_HZ, _STUCK)
             for batch in batches:
@@ -71,5 +72,7 @@ class BoardRunner(OpenClRunner):
                 self._count(batch)
                 while len(queued) >= (1 if batch is batches[-1] else _IN_FLIGHT):
                     oldest, buffers = queued.popleft()
-                    self._collect(worker, buffers)
+                    codes += self._collect(worker, buffers)
                     oldest.unpack(buffers)
+        # Within the session, an error would make the next call program the FPGA again.
+        self._raise_fault(codes)

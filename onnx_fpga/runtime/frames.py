@@ -75,9 +75,9 @@ def new_buffer(spec: BufferSpec, frames: int) -> Array:
     return np.zeros((spec.beats(frames), spec.beat), spec.tensor.dtype)
 
 
-def pack(spec: BufferSpec, values: Array, frames: int) -> Array:
-    """A buffer for `frames` frames, of which `values` are the first."""
-    buffer = new_buffer(spec, frames)
+def pack(spec: BufferSpec, values: Array) -> Array:
+    """A buffer that holds the frames in `values`."""
+    buffer = new_buffer(spec, len(values))
     whole, rest = divmod(values.size, spec.payload)
     flat = _in_stream_order(spec.tensor, values).reshape(-1)
     buffer[:whole, : spec.payload] = flat[: values.size - rest].reshape(whole, spec.payload)

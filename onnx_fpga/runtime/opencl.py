@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 
+import numpy as np
+
 from onnx_fpga.codegen.program import Program
 from onnx_fpga.errors import RunnerError
 from onnx_fpga.ir.types import Array
@@ -62,7 +64,8 @@ class OpenClRunner(Runner):
     def launch(self, frames: int, buffers: Sequence[Array | None]) -> None:
         with self._session() as worker:
             self._submit(worker, frames, buffers)
-            self._collect(worker, buffers)
+            codes = self._collect(worker, buffers)
+        self._raise_fault(codes)
 
     def _submit(self, worker: Worker, frames: int, buffers: Sequence[Array | None]) -> None:
         """Starts a launch once the one before it has ended, and does not wait for its own end."""
@@ -77,13 +80,15 @@ class OpenClRunner(Runner):
             size = 0 if buffer is None else buffer.nbytes
             is_output = bool(kernel.buffer and kernel.buffer.is_output)
             dram = {"bytes": size, "is_output": is_output, "memory": kernel.memory}
-            calls.append({"name": name, "counts": counts, **dram})
+            calls.append({"name": name, "counts": counts, "can_fault": kernel.can_fault, **dram})
         waves = [calls[first:stop] for first, stop in pairwise([0, *self._cuts, len(calls)])]
         worker.call("submit", self._select(buffers, outputs=False), waves=waves)
 
-    def _collect(self, worker: Worker, buffers: Sequence[Array | None]) -> None:
-        """Waits for the oldest launch, and fills its outputs."""
-        worker.call("collect", outputs=self._select(buffers, outputs=True))
+    def _collect(self, worker: Worker, buffers: Sequence[Array | None]) -> list[int]:
+        """Waits for the oldest launch, fills its outputs, and gives its kernels' fault codes."""
+        codes = [np.zeros(1, np.int32) for kernel in self.program.kernels if kernel.can_fault]
+        worker.call("collect", outputs=self._select(buffers, outputs=True) + codes)
+        return [code.item() for code in codes]
 
     def _select(self, buffers: Sequence[Array | None], outputs: bool) -> list[Array]:
         return [

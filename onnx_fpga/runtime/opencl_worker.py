@@ -37,6 +37,7 @@ class Launch:
 
     waves: deque[list[dict[str, Any]]]
     buffers: dict[str, Any] = field(default_factory=dict)
+    faults: dict[str, Any] = field(default_factory=dict)
     uploads: list[Any] = field(default_factory=list)
     outputs: list[Any] = field(default_factory=list)
     running: list[Any] = field(default_factory=list)
@@ -108,6 +109,8 @@ class Host:
         Launches share their spill memories, so only their transfers may overlap."""
         launch = Launch(deque(waves))
         for call in (call for wave in waves for call in wave):
+            if call["can_fault"]:
+                launch.faults[call["name"]] = cl.Buffer(self._context, cl.mem_flags.WRITE_ONLY, 4)
             if call["memory"] is not None:
                 launch.buffers[call["name"]] = self._memories[call["memory"]]
             elif call["bytes"]:
@@ -135,7 +138,7 @@ class Host:
     def _start_wave(self, launch: Launch) -> None:
         wave = launch.waves.popleft() if launch.waves else []
         self._queues += [cl.CommandQueue(self._context) for _ in wave[len(self._queues) :]]
-        launch.running = [self._start(c, q, launch.buffers) for c, q in zip(wave, self._queues)]
+        launch.running = [self._start(c, q, launch) for c, q in zip(wave, self._queues)]
 
     def _finish(self, launch: Launch) -> list[int]:
         """Runs the waves to their end, and queues the downloads. Gives what `_wait` does."""
@@ -143,7 +146,7 @@ class Host:
             if blocked := self._wait(launch.running):
                 return blocked
             self._start_wave(launch)
-        for buffer in launch.outputs[len(launch.results) :]:
+        for buffer in [*launch.outputs, *launch.faults.values()][len(launch.results) :]:
             launch.results.append(result := _aligned(buffer.size))
             launch.downloads.append(_copy(self._download_queue, result, buffer))
         return []
@@ -152,12 +155,14 @@ class Host:
         self._connection.recv_bytes_into(data := _aligned(buffer.size))
         return _copy(self._upload_queue, buffer, data)
 
-    def _start(self, call: dict[str, Any], queue: Any, buffers: dict[str, Any]) -> Any:
+    def _start(self, call: dict[str, Any], queue: Any, launch: Launch) -> Any:
         name = call["name"]
         if name not in self._kernels:
             self._kernels[name] = cl.Kernel(self._program, name)
-        arguments = [buffers[name]] if name in buffers else []
-        for position, value in enumerate([*arguments, *map(np.int32, call["counts"])]):
+        dram, fault = (
+            [own[name]] if name in own else [] for own in (launch.buffers, launch.faults)
+        )
+        for position, value in enumerate([*dram, *map(np.int32, call["counts"]), *fault]):
             self._kernels[name].set_arg(position, value)
         event = cl.enqueue_nd_range_kernel(queue, self._kernels[name], (1,), (1,))
         queue.flush()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from onnx_fpga.codegen.program import Program
+from onnx_fpga.errors import FaultError
 from onnx_fpga.ir.shape import ceil_div
 from onnx_fpga.ir.types import Array
 from onnx_fpga.progress import progress, waiting
@@ -18,7 +19,8 @@ from onnx_fpga.runtime.frames import check_feeds, join, new_buffer, pack, unpack
 
 
 class Batch:
-    """The frames of one launch. Each replica takes `frames` of them, padded with zeros."""
+    """The frames of one launch. Each replica takes `frames` of them. Where they run out the last
+    is repeated, since zeros could raise a fault."""
 
     def __init__(
         self,
@@ -28,17 +30,18 @@ class Batch:
         own: slice,
     ) -> None:
         self._kernels = program.kernels
-        self._inputs = {name: values[own] for name, values in inputs.items()}
         self._outputs = {name: values[own] for name, values in outputs.items()}
         self.frames = ceil_div(len(next(iter(self._outputs.values()))), program.replicas)
+        places = own.start + np.arange(self.frames * program.replicas)
+        self._inputs, self._places = inputs, places.clip(max=own.stop - 1)
 
     def pack(self) -> list[Array | None]:
         """Each kernel's buffer, with the inputs filled in."""
         buffers: list[Array | None] = []
         for kernel in self._kernels:
             if (spec := kernel.buffer) and not spec.is_output:
-                values = self._share(self._inputs[spec.tensor.name], kernel.replica)
-                buffers.append(pack(spec, values, self.frames))
+                values = self._inputs[spec.tensor.name][self._share(self._places, kernel.replica)]
+                buffers.append(pack(spec, values))
             else:
                 buffers.append(new_buffer(spec, self.frames) if spec else None)
         return buffers
@@ -69,7 +72,14 @@ class Runner(ABC):
 
     @abstractmethod
     def launch(self, frames: int, buffers: Sequence[Array | None]) -> None:
-        """Runs every kernel for `frames` frames, each with its buffer. Fills the outputs."""
+        """Runs every kernel for `frames` frames, each with its buffer. Fills the outputs, or
+        raises the kernels' fault."""
+
+    def _raise_fault(self, codes: Iterable[int]) -> None:
+        """Codes follow the order of the nodes, so the lowest is the cause of any others."""
+        if (code := min(filter(None, codes), default=0)) and self.program.faults:
+            after = ". The design's state is back at zero" * bool(self.program.state)
+            raise FaultError(self.program.faults[code - 1] + after)
 
     def cancel(self) -> None:  # noqa: B027
         """Ends the launches that other threads are running, if they would take long."""
@@ -85,11 +95,11 @@ class Runner(ABC):
         if frames and program.kernels:
             most = self.frames_per_launch * program.replicas
             size = min(most, ceil_div(frames, self._threads))
-            parts = (slice(start, start + size) for start in range(0, frames, size))
+            parts = (slice(start, min(start + size, frames)) for start in range(0, frames, size))
             try:
                 self._run_batches([Batch(program, inputs, outputs, part) for part in parts])
             except BaseException:
-                if program.state:  # It stopped somewhere within a frame.
+                if program.state:  # It stopped within a frame, or took in bad data.
                     self.reset()
                 raise
         return {spec.name: join(spec, outputs[spec.name]) for spec in program.outputs}

@@ -21,6 +21,8 @@ struct task {
     void *dram;
     long busy, stalled, waits_on, done;
     void *context;
+    // With its padding, it is as wide as the other fields.
+    int fault;
 };
 
 void block(struct task *task, struct fifo *fifo);

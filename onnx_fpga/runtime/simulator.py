@@ -27,7 +27,7 @@ from onnx_fpga.runtime.runner import Runner
 _FIFO_FIELDS = "depth word_bytes written read peak mask words written_at read_at seen_gone"
 _TASK_FIELDS = (
     "steps period beats past stack_bytes latency frame_cycles dram busy stalled waits_on done "
-    "context"
+    "context fault"
 )
 FIFO, TASK = (
     np.dtype([(name, "f8" if name == "frame_cycles" else "i8") for name in fields.split()])
@@ -109,7 +109,8 @@ class Simulator(Runner):
         return os.cpu_count() or 1
 
     def launch(self, frames: int, buffers: Sequence[Array | None]) -> None:
-        self.execute(frames, buffers)
+        tasks, _ = self.execute(frames, buffers)
+        self._raise_fault(tasks["fault"])
 
     def reset(self) -> None:
         super().reset()

@@ -10,7 +10,7 @@ from typing import Any
 from onnx_fpga.codegen.program import Program
 
 # These wires of a kernel are also another module's, so they say nothing of who drives them.
-_KERNEL_PORT = re.compile(r"clk|rst|((in|out)\d+|port|dram)_[a-z]+")
+_KERNEL_PORT = re.compile(r"clk|rst|fault|((in|out)\d+|port|dram)_[a-z]+")
 
 
 def instance_owners(program: Program) -> dict[str, int]:

@@ -8,6 +8,8 @@ from onnx_fpga.codegen.language import Fifo
 
 class Dialect(ABC):
     rom_qualifier: str
+    # Where a kernel that can fault leaves its code, or 0, as it ends.
+    fault_parameter = "int *fault"
     # What a loop does between two steps, besides counting.
     step_suffix = ""
     # Whether memories become hardware, and so are padded, banked and loaded in whole words.

@@ -94,6 +94,9 @@ class _KernelPrinter(ControlPrinter):
         )
         if kernel.warm_up:
             head = head.removesuffix(")") + ", int past)"
+        if kernel.can_fault:
+            head = head.removesuffix(")") + f", {self.dialect.fault_parameter})"
+            body = ["int raised = 0;", *body, "fault[0] = raised;"]
         return "\n".join([*map(comment, site.heading), head + " {", *indented(body), "}"])
 
     def _declare_ram(self, name: str, word: WordType, depth: int, distance: int) -> None:
@@ -130,7 +133,10 @@ class _KernelPrinter(ControlPrinter):
             case Store():
                 address, word = self.scalar(statement.address), self.whole(statement.value)
                 place = self.word_at(self.memory(statement.memory), statement.memory.word, address)
-                self.line(f"{place} = {word};")
+                enable = f"if ({self.scalar(statement.enable)}) " if statement.enable else ""
+                self.line(f"{enable}{place} = {word};")
+            case effects.Fault():
+                self.line(f"raised = raised ? raised : {self.scalar(statement.code)};")
             case Accumulate():
                 result = self._accumulate(statement)
             case effects.Receive():

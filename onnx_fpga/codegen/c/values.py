@@ -28,7 +28,7 @@ from onnx_fpga.kernel.words import Word
 
 # A sum of this many terms or fewer is one expression.
 _WRITTEN_OUT = 8
-_TAKEN = "step", "steps", "words", "dram", "task", "fifos"
+_TAKEN = "step", "steps", "words", "dram", "task", "fifos", "fault", "raised"
 
 
 @dataclass(frozen=True)
@@ -94,9 +94,12 @@ class ValuePrinter:
         if axis.count == 1:
             yield Place()
             return
-        index = self._axes[axis] = self.names.fresh(axis.name)
+        # Another loop over the same axis may be waiting for this one to be printed ahead of it.
+        waiting, index = self._axes, self.names.fresh(axis.name)
+        self._axes = waiting | {axis: index}
         self.blocks.append(Block(axis))
         yield Place(0, ((axis, 1),))
+        self._axes = waiting
         self.close(["#pragma unroll", f"for (int {index} = 0; {index} < {axis.count}; ++{index})"])
 
     def scalar(self, node: Scalar) -> str:

@@ -60,12 +60,14 @@ class Stream:
 
 @dataclass(frozen=True)
 class Block:
-    """`files` are the paths of the IP within the export. `memory` is as in `ports.json`."""
+    """`files` are the paths of the IP within the export. `memory` and `fault` are as in
+    `ports.json`."""
 
     name: str
     inputs: list[Stream]
     outputs: list[Stream]
     memory: dict[str, Any] | None
+    fault: dict[str, Any] | None
     files: list[str]
 
     @classmethod
@@ -76,6 +78,7 @@ class Block:
             [Stream(**port, is_input=True) for port in ports["inputs"]],
             [Stream(**port, is_input=False) for port in ports["outputs"]],
             ports.get("memory"),
+            ports.get("fault"),
             sorted(name for name in files if name.startswith(f"{RTL}/")),
         )
 
@@ -98,6 +101,6 @@ class Block:
     @property
     def signals(self) -> list[Signal]:
         """All but the clock and the reset."""
-        return [
-            signal for stream in self.streams for signal in stream.signals
-        ] + self.memory_signals
+        streams = [signal for stream in self.streams for signal in stream.signals]
+        fault = [Signal("fault", "data", self.fault["bits"], False)] if self.fault else []
+        return streams + self.memory_signals + fault

@@ -9,6 +9,8 @@ from onnx_fpga.codegen.code import Code
 
 # A read gives the design's identity, and a write resets the block and empties its queues.
 CONTROL = 0
+# The block's `fault` output, or 0 if it has none.
+FAULT = 1
 WORD_BYTES = 4
 # One RAM block for each port.
 QUEUE_WORDS = 256

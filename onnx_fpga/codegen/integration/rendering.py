@@ -3,7 +3,7 @@
 import jinja2
 
 from onnx_fpga.codegen.integration.block import Block
-from onnx_fpga.codegen.text import comment
+from onnx_fpga.codegen.text import comment, string_literal
 from onnx_fpga.codegen.verilog.module import address_bits
 
 # Jinja's own double braces are common in Verilog. A line with % swallows blank lines after it, so
@@ -18,6 +18,7 @@ _TEMPLATES = jinja2.Environment(
 )
 # A user's text goes through `inert`, and then only in a comment or between Tcl's braces.
 _TEMPLATES.filters["inert"] = lambda text: comment(str(text)).removeprefix("// ")
+_TEMPLATES.filters["string_literal"] = string_literal
 _TEMPLATES.filters["address_bits"] = address_bits
 
 

@@ -14,6 +14,7 @@ _PREAMBLE = """\
 
 class OpenCl(CLanguage):
     rom_qualifier = "__constant"
+    fault_parameter = "__global int* restrict fault"
 
     def function_head(self, name: str, beat: str | None, is_shared: bool) -> str:
         if beat is None:

@@ -50,11 +50,8 @@ def read_program(
             memory, traffic = list(bases).index(dram.data), _per_frame(dram) * kernel.beat.bytes
         timing = kernel.period, kernel.tail, node.latency
         identity = node.name, node.layer, node.replica
-        kernels.append(
-            KernelSpec(
-                *identity, *timing, private_bytes(kernel), traffic, buffer, memory, kernel.warm_up
-            )
-        )
+        arguments = buffer, memory, kernel.warm_up, kernel.can_fault
+        kernels.append(KernelSpec(*identity + timing, private_bytes(kernel), traffic, *arguments))
     memories = (
         MemorySpec(
             name,

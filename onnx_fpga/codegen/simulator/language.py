@@ -47,7 +47,8 @@ class SimulatorC(CLanguage):
         kernels = [(p.site.name, p.site.kernel.beat is not None) for p in listing.kernels]
         channels = [fifo.name for fifo in listing.fifos]
         warming = {p.site.name for p in listing.kernels if p.site.kernel.warm_up}
-        return {SOURCE: simulator_source(channels, code, kernels, warming)}
+        faulting = {p.site.name for p in listing.kernels if p.site.kernel.can_fault}
+        return {SOURCE: simulator_source(channels, code, kernels, warming, faulting)}
 
 
 def simulator_source(
@@ -55,12 +56,15 @@ def simulator_source(
     code: Iterable[str],
     kernels: Sequence[tuple[str, bool]],
     warming: Collection[str] = (),
+    faulting: Collection[str] = (),
 ) -> str:
-    """`kernels` gives each one's name, and whether it uses DRAM. Those in `warming` take `past`."""
+    """`kernels` gives each one's name, and whether it uses DRAM. Those in `warming` take `past`,
+    and those in `faulting` take `fault`."""
     calls = (
         f"    case {number}: {name}(task, fifos, "
         + ("task->dram, task->steps, task->beats" if has_dram else "task->steps")
         + ", task->past" * (name in warming)
+        + ", &task->fault" * (name in faulting)
         + "); break;"
         for number, (name, has_dram) in enumerate(kernels)
     )

@@ -1,7 +1,6 @@
 """The files of a oneAPI project. Those in `template/` are the same for every design, but for
 the board in the Makefile."""
 
-import string
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from onnx_fpga.codegen.program import KernelSpec, Program, TensorSpec
 from onnx_fpga.codegen.sycl.language import CONSTANTS, KERNELS
-from onnx_fpga.codegen.text import comment
+from onnx_fpga.codegen.text import comment, string_literal
 from onnx_fpga.hardware.boards import Board
 
 _TEMPLATE = ("Makefile", "README.md", "design.hpp", "host.cpp", "support.hpp")
@@ -59,7 +58,8 @@ def _layout(program: Program) -> str:
     fields = [
         f"    /* replicas */ {program.replicas},",
         f"    /* frames_per_launch */ {program.frames_per_launch},",
-        f"    /* single_frame */ {_string(program.single_frame or '')},",
+        f"    /* single_frame */ {string_literal(program.single_frame or '')},",
+        _list("faults", (f"{string_literal(fault)}," for fault in program.faults)),
         _list("inputs", map(_tensor, program.inputs)),
         _list("outputs", map(_tensor, program.outputs)),
         _list("memories", memories),
@@ -72,20 +72,13 @@ def _list(name: str, rows: Iterable[str]) -> str:
     return "\n".join([f"    /* {name} */ {{", *(f"        {row}" for row in rows), "    },"])
 
 
-def _string(text: str) -> str:
-    """A C++ literal. Names come from the model, so all but the plainest bytes are escaped."""
-    plain = f"{string.ascii_letters}{string.digits} _.,:;%/'=()[]{{}}-".encode()
-    spelled = (chr(byte) if byte in plain else f"\\{byte:03o}" for byte in text.encode())
-    return f'"{"".join(spelled)}"'
-
-
 def _tensor(tensor: TensorSpec) -> str:
-    title = _string(comment(f"{tensor.name}: {tensor.dtype}{tensor.shape}").removeprefix("// "))
+    title = comment(f"{tensor.name}: {tensor.dtype}{tensor.shape}").removeprefix("// ")
     loops = (f"{{{tensor.shape[axis]}, {tensor.shape.strides[axis]}}}" for axis in tensor.axes)
     order = f"/* stream_order */ {{{', '.join(loops) if tensor.order else ''}}}"
     sizes = f"{tensor.shape.size}, {np.dtype(tensor.dtype).itemsize}"
     serves = f"/* serves_every_frame */ {str(not tensor.shape).lower()}"
-    return f"{{{title}, {sizes}, {serves}, {order}}},"
+    return f"{{{string_literal(title)}, {sizes}, {serves}, {order}}},"
 
 
 def _kernel(program: Program, kernel: KernelSpec) -> str:
@@ -96,5 +89,6 @@ def _kernel(program: Program, kernel: KernelSpec) -> str:
         dram = f", Dram::{role}, {tensors.index(buffer.tensor)}, {buffer.beat}, {buffer.payload}"
     elif kernel.memory is not None:
         dram = f", Dram::memory, {kernel.memory}"
-    start = f"start<class {kernel.name}_kernel, {kernel.name}>"
+    flags = (str(bool(flag)).lower() for flag in (dram, kernel.warm_up, kernel.can_fault))
+    start = f"start<class {kernel.name}_kernel, {kernel.name}, {', '.join(flags)}>"
     return f"{{{start}, {kernel.replica}, {kernel.period}, {kernel.tail}, {kernel.warm_up}{dram}}},"

@@ -12,7 +12,7 @@ from onnx_fpga.codegen.language import Site
 from onnx_fpga.codegen.text import comment, indented
 from onnx_fpga.codegen.verilog.dram import DramWait
 from onnx_fpga.codegen.verilog.handshake import print_handshake
-from onnx_fpga.codegen.verilog.module import Bits, Literal, Signal, address_bits
+from onnx_fpga.codegen.verilog.module import Bits, Literal, Signal, address_bits, number
 from onnx_fpga.hardware.targets.verilog.target import VerilogTarget, keeps_totals_in_ram
 from onnx_fpga.kernel import effects
 from onnx_fpga.kernel.control import Part, Scope
@@ -24,6 +24,8 @@ from onnx_fpga.kernel.stages import ISSUE
 from onnx_fpga.kernel.state import Accumulate, Hold, Load, Ram, Statement, Store
 from onnx_fpga.kernel.words import Word
 
+FAULT_BITS = 32
+
 
 def port_bits(word: Word) -> int:
     """A lane on a port of the model has all the bytes of its dtype."""
@@ -31,7 +33,8 @@ def port_bits(word: Word) -> int:
 
 
 class KernelModule(DramWait):
-    """Its channels are `in0`, `out0` and so on. The model's own port, if it has one, is `port`."""
+    """Its channels are `in0`, `out0` and so on. The model's own port, if it has one, is `port`.
+    If it can fault, `fault` shows each code for a cycle."""
 
     def __init__(self, site: Site, target: VerilogTarget) -> None:
         name, stages = f"{site.design}_{site.name}", target.stages(site.kernel)
@@ -59,6 +62,7 @@ class KernelModule(DramWait):
         for statement, milestones in with_milestones(self._kernel):
             self.make_in_order(milestones)
             self._statement(statement)
+        self._report_faults()
         self.finish_dram(self._site, self._ready)
         print_handshake(self, self._kernel, self._ready)
         return self.text([*map(comment, self._site.heading)])
@@ -108,8 +112,9 @@ class KernelModule(DramWait):
                 self.start_dram(statement)
             case Store():
                 address = self.value(statement.address, start, address_bits(statement.memory.depth))
+                enable = f" && {self.value(statement.enable, start)}" if statement.enable else ""
                 values = (
-                    self.runs(statement.scope, start),
+                    self.runs(statement.scope, start) + enable,
                     address,
                     self.packed(statement.value, start),
                 )
@@ -121,6 +126,20 @@ class KernelModule(DramWait):
                 )
             case Accumulate():
                 known[statement] = self._accumulate(statement, start)
+
+    def _report_faults(self) -> None:
+        if not self._kernel.can_fault:
+            return
+        choices = ""
+        for fault in self._kernel.find(effects.Fault):
+            start = self.stages.start[fault]
+            code = self.value(fault.code, start, FAULT_BITS)
+            choices += f"{self.runs(fault.scope, start)} && |{code} ? {code} : "
+        raised = self.whole(self.declare("reg", "raised", FAULT_BITS, None))
+        self.line(
+            f"always @(posedge {self.clock}) {raised} <= {choices}{number(0, FAULT_BITS)};",
+            f"assign {self.output('fault', FAULT_BITS)} = {raised};",
+        )
 
     def _wait_for(self, scope: Scope, flag: Signal) -> None:
         needed = self.needs_to(scope)

@@ -182,10 +182,13 @@ class Module:
         if axis.count == 1:
             yield Place()
             return
-        index = self._axes[axis] = self.names.fresh(axis.name)
+        # Another loop over the same axis may be waiting for this one to be printed ahead of it.
+        waiting, index = self._axes, self.names.fresh(axis.name)
+        self._axes = waiting | {axis: index}
         self._genvars.append(index)
         self.blocks.append(Block(axis))
         yield Place(0, ((axis, 1),))
+        self._axes = waiting
         block, label = self.blocks.pop(), self.names.fresh(f"each_{index}")
         head = f"for ({index} = 0; {index} < {axis.count}; {index} = {index} + 1) begin : {label}"
         is_outermost = len(self.blocks) == 1

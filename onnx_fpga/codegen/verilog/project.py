@@ -8,6 +8,7 @@ from typing import Any
 from onnx_fpga.codegen.blueprint import NAME
 from onnx_fpga.codegen.code import Code
 from onnx_fpga.codegen.program import Program, TensorSpec
+from onnx_fpga.codegen.verilog.kernel import FAULT_BITS
 from onnx_fpga.codegen.verilog.language import LAYOUT
 from onnx_fpga.codegen.verilog.names import KEYWORDS
 from onnx_fpga.errors import FolderError
@@ -47,6 +48,9 @@ def project_files(code: Code, name: str, dram_port_bits: int) -> dict[str, bytes
         "outputs": described("out", program.outputs),
     }
     files = {f"{RTL}/{file}": text.encode() for file, text in printed.items()}
+    if program.faults:
+        codes = dict(enumerate(program.faults, 1))
+        ports["fault"] = {"port": "fault", "bits": FAULT_BITS, "codes": codes}
     if program.memories:
         size = max(memory.base + memory.beats * memory.beat_bytes for memory in program.memories)
         ports["memory"] = {

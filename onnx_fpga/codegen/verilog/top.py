@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from onnx_fpga.codegen.language import Listing, PortArray, Site
 from onnx_fpga.codegen.text import comment
 from onnx_fpga.codegen.verilog.dram import ADDRESS_BITS, BURST_BITS, CLIENT_WIRES
+from onnx_fpga.codegen.verilog.kernel import FAULT_BITS
 from onnx_fpga.codegen.verilog.module import (
     Bits,
     Module,
@@ -55,6 +56,8 @@ class TopModule(Module):
             self._port(port, served.get(port.name))
         if clients := [site for site in sites if site.array and not site.array.is_port]:
             self._memory_port(clients)
+        if codes := [f"{site.name}_fault" for site in sites if site.kernel.can_fault]:
+            self._fault_flag(codes)
         for site in sites:
             if not is_bare_port(site.kernel):
                 self._kernel(site)
@@ -165,10 +168,22 @@ class TopModule(Module):
             BITS=address_bits(len(clients)),
         )
 
+    def _fault_flag(self, codes: list[str]) -> None:
+        """It keeps the first code that any kernel gives, until a reset."""
+        raised, none = self.declare("reg", "raised", FAULT_BITS, None), number(0, FAULT_BITS)
+        first = "".join(f"|{code} ? {code} : " for code in (self.whole(raised), *codes))
+        self.line(
+            f"wire {vector(FAULT_BITS)}{', '.join(codes)};",
+            f"always @(posedge {self.clock}) {raised.name} <= rst ? {none} : {first}{none};",
+            f"assign {self.output('fault', FAULT_BITS)} = {raised.name};",
+        )
+
     def _kernel(self, site: Site) -> None:
         inputs = {f"in{n}": fifo.name for n, fifo in enumerate(site.inputs)}
         outputs = {f"out{n}": fifo.name for n, fifo in enumerate(site.outputs)}
         ports = {"clk": self.clock, "rst": self.whole(self._reset)}
+        if site.kernel.can_fault:
+            ports["fault"] = f"{site.name}_fault"
         if site.array and site.array.is_port:
             (outputs if inputs else inputs)["port"] = site.array.name
         for channels, flags, data in ((inputs, _READING, "out"), (outputs, _WRITING, "in")):

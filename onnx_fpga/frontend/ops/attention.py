@@ -14,7 +14,7 @@ from onnx_fpga.errors import UnsupportedError
 from onnx_fpga.frontend.algebra import tensors
 from onnx_fpga.frontend.algebra.products import matmul
 from onnx_fpga.frontend.algebra.tensors import concat, iota, pick, select
-from onnx_fpga.frontend.ops.indexing import gather, tensor_scatter
+from onnx_fpga.frontend.ops.indexing import rows_at, tensor_scatter
 from onnx_fpga.frontend.ops.normalisation import softmax
 from onnx_fpga.frontend.ops.qoperator import matmul_integer_to_float
 from onnx_fpga.frontend.registry import MICROSOFT, built_in
@@ -175,7 +175,7 @@ def _rotated(x: Value, places: Value, cos: Value, sin: Value, interleaved: int) 
     """Turns pairs of features by the angles for their [batch, sequence] `places`."""
     half, size = cos.shape[1], x.shape[3]
     require(2 * half <= size, f"its caches {cos.shape} exceed heads of {size}")
-    cos, sin = (tensors.insert_axis(gather(table, places), 1, 1) for table in (cos, sin))
+    cos, sin = (tensors.insert_axis(rows_at(table, places), 1, 1) for table in (cos, sin))
     halves = [
         range(n, 2 * half, 2) if interleaved else range(n * half, (n + 1) * half) for n in (0, 1)
     ]

@@ -9,7 +9,7 @@ from onnx_fpga.errors import UnsupportedError
 from onnx_fpga.frontend.algebra import tensors
 from onnx_fpga.frontend.algebra.products import matmul
 from onnx_fpga.frontend.classical import class_scores
-from onnx_fpga.frontend.ops.indexing import gather
+from onnx_fpga.frontend.ops.indexing import rows_at
 from onnx_fpga.frontend.registry import ML, built_in
 from onnx_fpga.frontend.values.builder import require, require_choice
 from onnx_fpga.frontend.values.value import Value, apply, equal, is_nan, where
@@ -21,7 +21,7 @@ _LONGEST_TABLE = 1 << 13
 
 @built_in("ArrayFeatureExtractor", ML)
 def array_feature_extractor(x: Value, indices: Value) -> Value:
-    return gather(x.reshape(1, -1) if x.rank == 1 else x, indices.reshape(-1), axis=-1)
+    return rows_at(x.reshape(1, -1) if x.rank == 1 else x, indices.reshape(-1), axis=-1)
 
 
 @built_in("Binarizer", ML)

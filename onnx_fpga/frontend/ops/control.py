@@ -13,7 +13,7 @@ from onnx_fpga.frontend.lowering import Subgraph
 from onnx_fpga.frontend.model.structure import needed_in_order, reads
 from onnx_fpga.frontend.ops.indexing import gather
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.values import limits
+from onnx_fpga.frontend.values import checks, limits
 from onnx_fpga.frontend.values.builder import NeedsConstant, current, require
 from onnx_fpga.frontend.values.containers import NOTHING, Item, Series, unpacked
 from onnx_fpga.frontend.values.value import Value, integer, where
@@ -25,8 +25,12 @@ def if_op(condition: Value, *, then_branch: Subgraph, else_branch: Subgraph) -> 
     if condition.constant is not None:
         return then_branch() if integer(condition, "condition") else else_branch()
     try:
-        pairs = zip(then_branch(), else_branch(), strict=True)
-        return [_either(condition.reshape(), *pair) for pair in pairs]
+        condition = condition.reshape()
+        with checks.only_if(condition):
+            chosen = then_branch()
+        with checks.only_if(~condition):
+            otherwise = else_branch()
+        return [_either(condition, *pair) for pair in zip(chosen, otherwise, strict=True)]
     except (InvalidShapeError, ModelError, NeedsConstant) as problem:
         role = f"condition (since both branches cannot be built: {problem})"
         return then_branch() if integer(condition, role) else else_branch()

@@ -17,11 +17,13 @@ from onnx_fpga.frontend.algebra.integers import (
 from onnx_fpga.frontend.algebra.tensors import broadcast_to, divide
 from onnx_fpga.frontend.model.loading import element_type
 from onnx_fpga.frontend.registry import built_in
+from onnx_fpga.frontend.values import checks
 from onnx_fpga.frontend.values.builder import current, require, require_choice
 from onnx_fpga.frontend.values.value import (
     Value,
     apply,
     broadcast_shape,
+    clamp,
     equal,
     is_nan,
     where,
@@ -100,7 +102,7 @@ def mean(*inputs: Value) -> Value:
 
 @built_in("Div")
 def div(a: Value, b: Value) -> Value:
-    return divide(a, b)
+    return divide(a, checks.divisor(b))
 
 
 @built_in("Reciprocal")
@@ -110,9 +112,14 @@ def reciprocal(x: Value) -> Value:
 
 @built_in("Mod")
 def mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
+    b = checks.divisor(b)
     remainder = apply("rem", a, b)
     if fmod or a.dtype.kind == "u":
         return remainder
+    if a.dtype.kind == "i" and b.tensor.span[0] > 0:
+        # The clamp changes nothing, but it shows the range: no index made so needs a check.
+        wrapped = where(remainder < 0, remainder + b, remainder)
+        return remainder if a.tensor.span[0] >= 0 else clamp(wrapped, 0, b.tensor.span[1] - 1)
     wrong_sign = ((remainder < 0) & (b > 0)) | ((remainder > 0) & (b < 0))
     return where(wrong_sign, remainder + b, remainder)
 

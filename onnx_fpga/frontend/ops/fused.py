@@ -7,7 +7,7 @@ from onnx_fpga.frontend.algebra import tensors
 from onnx_fpga.frontend.algebra.products import matmul
 from onnx_fpga.frontend.ops import activations
 from onnx_fpga.frontend.ops.convolution import conv
-from onnx_fpga.frontend.ops.indexing import gather
+from onnx_fpga.frontend.ops.indexing import rows_at
 from onnx_fpga.frontend.ops.linear import gemm
 from onnx_fpga.frontend.ops.normalisation import layer_normalization, rms_normalization
 from onnx_fpga.frontend.ops.quantisation import dequantize_linear
@@ -139,9 +139,9 @@ def embed_layer_normalization(
     """`mask_index_type` says whether the second output is wanted."""
     require(ids.rank == 2, f"its ids {ids.shape} are not [batch, sequence]")
     places = tensors.iota(ids.shape, 1) if position_ids is None else position_ids
-    total = gather(words, ids) + gather(positions, places)
+    total = rows_at(words, ids) + rows_at(positions, places)
     if segments is not None and segment_ids is not None:
-        total = total + gather(segments, segment_ids)
+        total = total + rows_at(segments, segment_ids)
     if mask is None:
         lengths = tensors.full(ids.shape[:1], 0, INT32)
     else:

@@ -1,6 +1,5 @@
 """Reads and writes at indices. Constant indices become views, and others lookups."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,9 +7,18 @@ import numpy as np
 from onnx_fpga.frontend.algebra import tensors
 from onnx_fpga.frontend.algebra.tensors import around, checked_axis, iota, move_axis, resized
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.values import limits
+from onnx_fpga.frontend.values import checks, limits
 from onnx_fpga.frontend.values.builder import current, require, require_choice
-from onnx_fpga.frontend.values.value import Value, apply, emit, equal, integer, where, widened
+from onnx_fpga.frontend.values.value import (
+    Value,
+    apply,
+    clamp,
+    emit,
+    equal,
+    integer,
+    where,
+    widened,
+)
 from onnx_fpga.ir.ops import Combiner, Scatter
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import INT64, Array
@@ -21,20 +29,30 @@ _COMBINERS: dict[str, Combiner | None] = {
 }  # fmt: skip
 
 
-def _wrapped(indices: Value, size: int | Array) -> Value:
-    """Indices that count from the end, made to count from the start."""
-    if indices.constant is not None:
-        inside = (indices.constant >= -size) & (indices.constant < size)
-        require(np.all(inside), f"an index is outside an axis of size {size}")
-    if indices.tensor.span[0] >= 0:
-        return indices
-    return where(indices < 0, indices + size, indices)
+def positions(
+    indices: Value,
+    size: int | Array,
+    stride: int | Array = 1,
+    *,
+    from_end: bool = True,
+    spare: int | None = None,
+) -> Value:
+    """Checked indices into an axis, times its stride. With `from_end`, negative ones count from its
+    end. One outside the axis raises a fault, and gives `spare`, or else the nearest position."""
+    lowest = -size if from_end else 0
+    checked = places = checks.within(indices, lowest, size - 1, "an index")
+    if from_end and indices.tensor.span[0] < 0:
+        places = where(checked < 0, checked + size, checked)
+    inside = places if places is indices else clamp(places, 0, size - 1)
+    scaled = inside if np.all(stride == 1) else inside * stride
+    if spare is None or checked is indices:
+        return scaled
+    return where((checked < lowest) | (checked >= size), spare, scaled)
 
 
-def _row_numbers(indices: Value, shape: Sequence[int]) -> Value:
+def _row_numbers(indices: Value, shape: Shape, spare: int | None = None) -> Value:
     """Coordinates in `shape`, listed along the last axis, as row-major positions."""
-    steps = _wrapped(indices, np.array(shape))
-    steps = steps * np.array(Shape(shape).strides) if len(shape) > 1 else steps
+    steps = positions(indices, np.array(shape), np.array(shape.strides), spare=spare)
     return tensors.reduce("add", steps, [indices.rank - 1])
 
 
@@ -63,7 +81,7 @@ def _as_window(x: Value, axis: int, rows: Array) -> Value | None:
 @built_in("Gather")
 def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     axis = checked_axis(axis, x.rank)
-    rows = _wrapped(indices, x.shape[axis]).reshape(indices.shape.size)
+    rows = positions(indices, x.shape[axis]).reshape(indices.shape.size)
     shape = resized(x.shape, axis, *indices.shape)
     if rows.constant is not None:
         if (window := _as_window(x, axis, rows.constant.reshape(indices.shape))) is not None:
@@ -79,6 +97,11 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     return found.reshape(*shape)
 
 
+def rows_at(table: Value, numbers: Value, axis: int = 0) -> Value:
+    """As Gather, for ops in which a negative number is an error."""
+    return gather(table, positions(numbers, table.shape[axis], from_end=False), axis=axis)
+
+
 def _require_within(indices: Value, x: Value, axis: int) -> None:
     fits = all(n == axis or i <= size for n, (i, size) in enumerate(zip(indices.shape, x.shape)))
     require(fits and indices.rank == x.rank, f"its indices {indices.shape} exceed {x.shape}")
@@ -89,7 +112,7 @@ def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
     axis = checked_axis(axis, x.rank)
     _require_within(indices, x, axis)
     x = tensors.select(x, {n: range(size) for n, size in enumerate(indices.shape) if n != axis})
-    return tensors.take_along(x, _wrapped(indices, x.shape[axis]), axis)
+    return tensors.take_along(x, positions(indices, x.shape[axis]), axis)
 
 
 @built_in("GatherND")
@@ -132,7 +155,8 @@ def _scatter_mean(table: Value, indices: Value, updates: Value) -> Value:
 
 
 def scatter_rows(table: Value, indices: Value, updates: Value, reduction: str = "none") -> Value:
-    """A [batch, entries, width] table after [batch, count, width] updates."""
+    """A [batch, entries, width] table after [batch, count, width] updates. An index past the table
+    changes nothing."""
     require_choice("reduction", reduction, [*_COMBINERS, "mean"])
     if reduction == "mean":
         return _scatter_mean(table, indices, updates)
@@ -173,19 +197,19 @@ def scatter_elements(
     covers = resized(indices.shape, axis) == resized(x.shape, axis)
     if covers and (per_row := _one_for_each_row(indices, axis)) is not None:
         outer, size, inner = around(x.shape, axis)
-        per_row = _wrapped(per_row, size).reshape(outer, -1)
+        per_row = positions(per_row, size, spare=size).reshape(outer, -1)
         whole = x.reshape(outer, size, inner), per_row, updates.reshape(outer, -1, inner)
         return scatter_rows(*whole, reduction).reshape(*x.shape)
-    indices = _wrapped(indices, x.shape[axis])
+    size = x.shape[axis]
     if not covers:
-        places = indices * x.shape.strides[axis]
+        places = positions(indices, size, x.shape.strides[axis], spare=x.shape.size)
         for other, stride in enumerate(x.shape.strides):
             if other != axis:
                 places = places + iota(indices.shape, other, indices.dtype) * stride
         flat = x.reshape(1, -1, 1), places.reshape(1, -1), updates.reshape(1, -1, 1)
         return scatter_rows(*flat, reduction).reshape(*x.shape)
+    indices, count = positions(indices, size, spare=size), indices.shape[axis]
     table, indices, updates = (move_axis(value, axis, -1) for value in (x, indices, updates))
-    size, count = table.shape[-1], indices.shape[-1]
     rows = table.reshape(-1, size, 1), indices.reshape(-1, count), updates.reshape(-1, count, 1)
     return move_axis(scatter_rows(*rows, reduction).reshape(*table.shape), -1, axis)
 
@@ -213,7 +237,7 @@ def scatter_nd(x: Value, indices: Value, updates: Value, *, reduction: str = "no
     if updates.shape.size == 0:
         return x
     indexed = Shape(x.shape[:depth])
-    rows = _row_numbers(indices, indexed).reshape(1, -1)
+    rows = _row_numbers(indices, indexed, spare=indexed.size).reshape(1, -1)
     plain = reduction == "none"
     if plain and rows.constant is not None and (found := _slice_assignment(rows.constant, indexed)):
         axis, chosen = found
@@ -238,7 +262,8 @@ def tensor_scatter(
     rows = iota(update.shape[: axis + 1], axis, INT64)
     if write_indices is not None:
         rows = rows + tensors.along(write_indices, 0, axis + 1)
-    rows = apply("rem", rows, size) if mode == "circular" else rows
+    rows = where(rows < 0, rows, apply("rem", rows, size)) if mode == "circular" else rows
+    rows = positions(rows, size, from_end=False, spare=size)
     rows = tensors.broadcast_to(rows, update.shape[: axis + 1]).reshape(outer, count)
     table, update = cache.reshape(outer, size, inner), update.reshape(outer, count, inner)
     return scatter_rows(table, rows, update).reshape(*cache.shape)
@@ -260,7 +285,8 @@ def reverse_sequence(
 ) -> Value:
     require_choice("(batch_axis, time_axis)", (batch_axis, time_axis), [(0, 1), (1, 0)])
     x = move_axis(x, batch_axis, 0)
-    lengths, steps = sequence_lens.reshape(x.shape[0], 1), iota(x.shape[:2], 1, INT64)
+    lengths = checks.within(sequence_lens, 0, x.shape[1], "a length").reshape(x.shape[0], 1)
+    steps = iota(x.shape[:2], 1, INT64)
     sources = where(steps < lengths, lengths - 1 - steps, steps)
     found = _read_rows(x.reshape(*x.shape[:2], -1), sources)
     return move_axis(found.reshape(*x.shape), 0, batch_axis)

@@ -11,7 +11,7 @@ from onnx_fpga.frontend.ops.quantisation import UINT8
 from onnx_fpga.frontend.registry import MICROSOFT, built_in
 from onnx_fpga.frontend.values import limits
 from onnx_fpga.frontend.values.builder import require, require_choice
-from onnx_fpga.frontend.values.value import Value, where
+from onnx_fpga.frontend.values.value import Value, clamp, where
 from onnx_fpga.ir.shape import ceil_div
 from onnx_fpga.ir.types import FLOAT32
 
@@ -125,7 +125,8 @@ def gather_block_quantised(
     )
 
     def read(table: Value) -> Value:
-        return gather(table.cast(byte_type(table.dtype)), indices, axis=along).cast(FLOAT32)
+        nearest = clamp(indices, -data.shape[along], data.shape[along] - 1)
+        return gather(table.cast(byte_type(table.dtype)), nearest, axis=along).cast(FLOAT32)
 
     def spread(per_block: Value) -> Value:
         if blocked == along:

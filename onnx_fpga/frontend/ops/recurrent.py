@@ -24,6 +24,7 @@ from onnx_fpga.frontend.algebra.integers import dequantise
 from onnx_fpga.frontend.algebra.tensors import move_axis, pick
 from onnx_fpga.frontend.ops.activations import PARAMETERS, named
 from onnx_fpga.frontend.registry import MICROSOFT, built_in
+from onnx_fpga.frontend.values import checks
 from onnx_fpga.frontend.values.builder import require, require_choice
 from onnx_fpga.frontend.values.value import Value, clamp, where, widened
 
@@ -123,6 +124,7 @@ def _layer(
 def _within(lengths: Value | None, steps: int) -> Value | None:
     if lengths is None or (lengths.constant is not None and np.all(lengths.constant == steps)):
         return None
+    lengths = checks.within(lengths, 0, steps, "a sequence's length")
     return tensors.iota((steps, 1, 1), 0) < lengths.reshape(1, -1, 1)
 
 

@@ -35,6 +35,8 @@ class Builder:
     `settings` holds values of run-time inputs from which a shape may be worked out. Nothing is
     folded with them, and `settings_used` names those that were needed. Without `rolls_loops`, every
     loop is unrolled. `links` are the pairs of ports through which rolled ones carry their values.
+    `faults` gives the code of each error that a check can raise. Within a branch on run-time data,
+    `branch_is_taken` is its condition.
     """
 
     def __init__(
@@ -48,6 +50,8 @@ class Builder:
         self.settings = settings or {}
         self.settings_used: set[str] = set()
         self.producers: dict[Tensor, Node] = {}
+        self.faults: dict[str, int] = {}
+        self.branch_is_taken: Tensor | None = None
         self.origin = Origin("", "")
         self.opset = 0
         self.outputs = 1

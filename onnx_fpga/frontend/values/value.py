@@ -183,7 +183,7 @@ def _typed(operands: Sequence[Operand]) -> list[Value]:
     return [x if isinstance(x, Value) else Value.of(x, types[0]) for x in operands]
 
 
-def _map(operator: str, operands: Sequence[Value], dtype: DType | None = None) -> Value:
+def elementwise(operator: str, operands: Sequence[Value], dtype: DType | None = None) -> Value:
     slots = [Formula.operand(n, value.dtype) for n, value in enumerate(operands)]
     formula = Formula.apply(operator, *slots, dtype=dtype)
     shape = broadcast_shape(*(value.shape for value in operands))
@@ -208,11 +208,11 @@ def with_rank(x: Value, rank: int) -> Value:
 
 def apply(operator: str, *operands: Operand, dtype: DType | None = None) -> Value:
     """One of the IR's scalar operators, on every element."""
-    return _map(operator, _typed(operands), dtype)
+    return elementwise(operator, _typed(operands), dtype)
 
 
 def where(condition: Value, if_true: Operand, if_false: Operand) -> Value:
-    return _map("select", [condition.cast(BOOL), *_typed([if_true, if_false])])
+    return elementwise("select", [condition.cast(BOOL), *_typed([if_true, if_false])])
 
 
 def equal(a: Operand, b: Operand) -> Value:

@@ -269,6 +269,8 @@ _PRICES: dict[type[Node], Callable[[OpenClTarget, Any], Resources | None]] = {
     state.Load: OpenClTarget._load,
     state.Store: lambda *_: _RAM_STORE,
     state.Accumulate: OpenClTarget._accumulate,
+    # One store after the loop, which needs no buffer for bursts.
+    effects.Fault: lambda *_: Resources(aluts=_DRAM_STORE.aluts),
     effects.Input: lambda *_: _COUNTER * 2,
     effects.Output: lambda *_: _COUNTER * 2,
 }

@@ -1,8 +1,8 @@
 // Drives a design's streams from files, plays its DRAM, and checks both protocols.
 //
 // Arguments are NAME=VALUE. `ports.h` lists the design's ports and channels. Each line of the
-// standard input asks for that many more frames, and is answered by a line of the cycles in which
-// they end. The exit status is 2 on a deadlock, and 3 on a broken protocol.
+// standard input asks for that many more frames, and is answered by a line of the fault's code and
+// the cycles in which they end. The exit status is 2 on a deadlock, and 3 on a broken protocol.
 #include <cstdio>
 #include <cstring>
 #include <deque>
@@ -160,6 +160,8 @@ int main(int count, char **arguments) {
     const bool repeats = option("repeats"), keeps_state = option("keeps_state");
     std::vector<long> frame_ends;
     std::vector<Stream *> accepted;
+    // A fault that no output depends on may be raised after the last word has come out.
+    const long lingering = option("lingering");
     long start = 0, progress = 0;
     for (size_t before = 0, more; std::scanf("%zu", &more) == 1; before += more) {
         const size_t frames = before + more;
@@ -169,7 +171,7 @@ int main(int count, char **arguments) {
             in.bytes.insert(in.bytes.end(), next.begin(), next.end());
             in.dropped = in.moved;
         }
-        for (progress = cycle; before + frame_ends.size() < frames || cycle < reset_at; ++cycle) {
+        for (progress = cycle; before + frame_ends.size() < frames || cycle < reset_at || cycle < progress + lingering; ++cycle) {
             top.rst = cycle < reset_cycles || (reset_at && cycle >= reset_at && cycle < reset_at + reset_cycles);
             if (top.rst) {
                 for (Stream &in : inputs) in.moved = in.valid = 0;
@@ -212,7 +214,7 @@ int main(int count, char **arguments) {
             std::ofstream(path(out.name + ".bin"), std::ios::binary).write(out.bytes.data(), out.bytes.size());
             out.bytes.clear();
         }
-        std::printf("ends");
+        std::printf("ends %u", FAULT);
         for (long end : frame_ends) std::printf(" %ld", end);
         std::puts("");
         std::fflush(stdout);

@@ -23,6 +23,7 @@ def harness_files(files: Mapping[str, bytes], program: Program, has_data: bool) 
         "INPUTS": ", ".join(_stream(p) for p in block.inputs if (False, p.name) in served),
         "OUTPUTS": ", ".join(_stream(p) for p in block.outputs if (True, p.name) in served),
         "CHANNELS": ", ".join(f"top.rootp->{TOP}__DOT__block__DOT__{flag}" for flag in flags),
+        "FAULT": "top.fault" if block.fault else "0u",
         **({"MEMORY_BYTES": block.memory["bytes"]} if block.memory else {}),
     }
     settings = [f'public_flat_rd -module "{top}" -var "{flag}"' for flag in flags]

@@ -101,9 +101,10 @@ class RtlRunner(Runner):
     def launch(self, frames: int, buffers: Sequence[Array | None]) -> None:
         if self.program.state and not self._waveform:
             self._kept = self._kept or self._open(self._bench(has_data=True), keeps_state=True)
-            self._exchange(self._kept, frames, buffers)
+            code, *_ = self._exchange(self._kept, frames, buffers)
         else:
-            self._execute(self._bench(has_data=True), frames, buffers)
+            code, *_ = self._execute(self._bench(has_data=True), frames, buffers)
+        self._raise_fault([code])
 
     def _open(self, bench: Path, repeats: bool = False, keeps_state: bool = False) -> Session:
         """With `repeats`, the inputs never run out."""
@@ -117,12 +118,14 @@ class RtlRunner(Runner):
             "memory_rate": sustained_bytes_per_cycle(report.board),
             "burst_overhead": BURST_OVERHEAD,
         }
+        lingering = max(report.cycles_per_frame, report.latency_cycles or 0)
+        options["lingering"] = lingering if self.program.faults else 0
         return Session(bench, {MEMORY_IMAGE: self._files.get(MEMORY_IMAGE, b"")}, options)
 
     def _execute(
         self, bench: Path, frames: int, buffers: Sequence[Array | None], repeats: bool = False
     ) -> list[int]:
-        """Runs frames from a reset on, and gives the cycle in which each ends."""
+        """Runs frames from a reset on, and gives what `Session.run` does."""
         self._running.add(session := self._open(bench, repeats))
         try:
             ends = self._exchange(session, frames, buffers)
@@ -177,7 +180,7 @@ class RtlRunner(Runner):
                 new_buffer(k.buffer, frames) if k.buffer else None for k in self.program.kernels
             ]
             with waiting(f"Measuring the cycles of {frames} frames"):
-                return self._execute(bench, frames, buffers, repeats)
+                return self._execute(bench, frames, buffers, repeats)[1:]
 
         (latency,) = frame_ends(1, repeats=False)
         filling, frames = frames_to_measure(self.program, latency)

@@ -39,7 +39,7 @@ class Session:
         self.close = weakref.finalize(self, _end, self._process, scratch)
 
     def run(self, frames: int) -> list[int]:
-        """Gives the cycle in which each of the frames ends."""
+        """Gives the fault's code or 0, and then the cycle in which each of the frames ends."""
         process, output = self._process, ""
         assert process.stdin and process.stdout
         with suppress(BrokenPipeError):  # What it printed says why it has gone.

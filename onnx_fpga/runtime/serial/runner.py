@@ -116,3 +116,5 @@ class SerialRunner(Runner):
                     f"{self._patience:.1f} s. It may have been reset, or have missed timing; "
                     'runner="rtl" shows whether the design itself deadlocks'
                 )
+        if program.faults:
+            self._raise_fault([int.from_bytes(self._link.exchange(registers.FAULT, 1), "little")])

@@ -69,7 +69,11 @@ def merge_formulas(
 
     @cache
     def built(unit: _Unit) -> Formula:
-        step, arguments = next(iter(unit.steps.values())), [*map(chosen, unit.arguments)]
+        step = next(iter(unit.steps.values()))
+        if step.operator == "check":  # It raises nothing in the rounds that lack it.
+            passed = dict.fromkeys(range(len(formulas)), Step("literal", INT32))
+            unit.arguments[0] = {**passed, **unit.arguments[0]}
+        arguments = [*map(chosen, unit.arguments)]
         if step.operator == "operand":
             return operand({n: int(own.value) for n, own in unit.steps.items()})
         if step.operator != "table":

@@ -23,6 +23,8 @@ def fuse_epilogues(graph: Graph) -> Graph:
 
 def _attach(source: Node, reader: Node, change: Map) -> Node | None:
     op = source.op
+    if change.formula.checks:  # It would also see the idle steps and lanes of a product.
+        return None
     if isinstance(op, Reduce | BlockProduct) and not op.epilogue and len(reader.inputs) == 1:
         return replace(source, op=replace(op, epilogue=change.formula), output=reader.output)
     if not isinstance(op, MatMul) or op.epilogue:

@@ -88,6 +88,7 @@ class _Caches:
                 cache = Cache(own, op.count, share=True)
         if not _has_long_rows(cache.table, updated):
             return False
+        cache = replace(cache, spare=node.inputs[1].span[1] >= entries)
         whole = self._put(Node.create(cache, node.inputs[1:], node.origin))
         back = Transpose(cache.table, (1, 0, 2) if cache.share else (0, 1, 2))
         self._put(Node.create(back, [whole], node.origin), updated)

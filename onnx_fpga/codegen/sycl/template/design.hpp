@@ -41,7 +41,7 @@ enum class Dram { none, input, output, memory };
 // A kernel takes frames * period + tail steps. `index` says which input, output or memory it
 // uses. Inputs and outputs lie in beats of `beat` elements, of which the first `payload` are data.
 struct Kernel {
-    void (*start)(sycl::queue &queue, void *dram, int steps, int beats, int past);
+    void (*start)(sycl::queue &queue, void *dram, int steps, int beats, int past, int *fault);
     size_t replica;
     size_t period;
     size_t tail;
@@ -56,6 +56,7 @@ struct Layout {
     size_t replicas;
     size_t frames_per_launch;
     std::string single_frame;  // The error for several frames, if the design must refuse them.
+    std::vector<std::string> faults;  // The error for each of the kernels' codes, from 1 on.
     std::vector<Tensor> inputs;
     std::vector<Tensor> outputs;
     std::vector<Memory> memories;

@@ -124,7 +124,7 @@ public:
         : beats(ceil_div(frames * tensor.elements_per_frame, kernel.payload)),
           beat_bytes(kernel.beat * tensor.element_bytes),
           payload_bytes(kernel.payload * tensor.element_bytes),
-          // The last replicas may have fewer frames, and run on zeros instead.
+          // The last replicas may give fewer frames of an output.
           begin(values.data() + std::min(first * tensor.frame_bytes(), values.size())),
           size(std::min<size_t>(frames * tensor.frame_bytes(), values.data() + values.size() - begin)) {}
 
@@ -172,13 +172,22 @@ void launch(sycl::queue &queue, const std::vector<DeviceBytes> &memories, std::v
             arguments.emplace_back();
         }
     }
+    std::vector<int> codes(layout.kernels.size());
+    const size_t code_bytes = codes.size() * sizeof(int);
+    const DeviceBytes faults = layout.faults.empty() ? nullptr : allocate(queue, code_bytes, Bytes(code_bytes));
     for (size_t n = 0; n < layout.kernels.size(); ++n) {
         const Kernel &kernel = layout.kernels[n];
         const auto &[dram, beats] = arguments[n];
         const size_t past = std::min(first * kernel.period, kernel.warm_up);
-        kernel.start(queue, dram.get(), frames * kernel.period + kernel.tail, beats, past);
+        int *fault = faults ? reinterpret_cast<int *>(faults.get()) + n : nullptr;
+        kernel.start(queue, dram.get(), frames * kernel.period + kernel.tail, beats, past, fault);
     }
     queue.wait_and_throw();
+    if (faults) queue.memcpy(codes.data(), faults.get(), code_bytes).wait();
+    // Codes follow the order of the nodes, so the lowest is the cause of any others.
+    std::sort(codes.begin(), codes.end());
+    const auto lowest = std::upper_bound(codes.begin(), codes.end(), 0);
+    if (lowest != codes.end()) throw std::runtime_error(layout.faults.at(*lowest - 1));
     for (const auto &[dram, port] : results) {
         Bytes buffer(port.bytes());
         queue.memcpy(buffer.data(), dram.get(), buffer.size()).wait();
@@ -190,7 +199,15 @@ void run(char **paths) {
     std::vector<Bytes> inputs, outputs;
     while (inputs.size() < layout.inputs.size()) inputs.push_back(read_file(*paths++));
     const size_t frames = count_frames(inputs);
-    for (size_t n = 0; n < inputs.size(); ++n) permute(layout.inputs[n], inputs[n], Order::stream);
+    for (size_t n = 0; frames && n < inputs.size(); ++n) {
+        Bytes &values = inputs[n];
+        permute(layout.inputs[n], values, Order::stream);
+        // Replicas that run out of frames take the last one again, since zeros could raise a fault.
+        const Bytes last(values.end() - layout.inputs[n].frame_bytes(), values.end());
+        for (size_t replica = 1; replica < layout.replicas; ++replica) {
+            values.insert(values.end(), last.begin(), last.end());
+        }
+    }
     for (const Tensor &tensor : layout.outputs) outputs.emplace_back(frames * tensor.frame_bytes());
     sycl::queue queue = open_device();
     const auto memories = upload_memories(queue);

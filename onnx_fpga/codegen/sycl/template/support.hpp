@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <type_traits>
 
 #include <sycl/ext/intel/fpga_extensions.hpp>
 #include <sycl/sycl.hpp>
@@ -85,34 +84,31 @@ struct Uncached {
 };
 
 // The word that a kernel's first argument points to.
-template <class Word>
-Word *pointer_of(void (*)(Word *, int, int));
-template <class Word>
-Word *pointer_of(void (*)(Uncached<Word>, int, int));
-template <class Word>
-Word *pointer_of(void (*)(Uncached<Word>, int, int, int));
+template <class Word, class... Others>
+Word *pointer_of(void (*)(Word *, Others...));
+template <class Word, class... Others>
+Word *pointer_of(void (*)(Uncached<Word>, Others...));
 
-template <class... Parameters>
-constexpr bool takes_past(void (*)(Parameters...)) {
-    return sizeof...(Parameters) == 4;
+// Calls `function`, and adds those of the last two arguments that the kernel takes.
+template <bool takes_past, bool can_fault, class Function>
+void call(Function function, int past, int *fault) {
+    if constexpr (takes_past && can_fault) function(past, fault);
+    else if constexpr (takes_past) function(past);
+    else if constexpr (can_fault) function(fault);
+    else function();
 }
 
-template <class Name, auto kernel>
-void start(sycl::queue &queue, void *dram, int steps, int beats, int past) {
-    if constexpr (std::is_invocable_v<decltype(kernel), int>) {
-        queue.single_task<Name>([=] { kernel(steps); });
-    } else if constexpr (std::is_same_v<decltype(kernel), void (*)(int, int)>) {
-        queue.single_task<Name>([=] { kernel(steps, past); });
-    } else {
-        auto *words = static_cast<decltype(pointer_of(kernel))>(dram);
-        queue.single_task<Name>([=]() [[intel::kernel_args_restrict]] {
-            if constexpr (takes_past(kernel)) {
-                kernel({words}, steps, beats, past);
-            } else {
-                kernel({words}, steps, beats);
-            }
-        });
-    }
+template <class Name, auto kernel, bool has_dram, bool takes_past, bool can_fault>
+void start(sycl::queue &queue, void *dram, int steps, int beats, int past, int *fault) {
+    call<takes_past, can_fault>([&](auto... last) {
+        if constexpr (has_dram) {
+            auto *words = static_cast<decltype(pointer_of(kernel))>(dram);
+            queue.single_task<Name>(
+                [=]() [[intel::kernel_args_restrict]] { kernel({words}, steps, beats, last...); });
+        } else {
+            queue.single_task<Name>([=] { kernel(steps, last...); });
+        }
+    }, past, fault);
 }
 
 }  // namespace design

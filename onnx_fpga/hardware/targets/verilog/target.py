@@ -268,7 +268,7 @@ class VerilogTarget(Target):
                 return Timing(1, 2 * _LOOKUP, _RAM_OUTPUT)
             case state.Hold():
                 return Timing(1, _LOOKUP * (len(node.puts) + 1).bit_length())
-            case state.Store() | effects.Send() | effects.Signal():
+            case state.Store() | effects.Send() | effects.Signal() | effects.Fault():
                 return Timing(1, 2 * _LOOKUP)
             case effects.Output():
                 return Timing(2, 2 * _LOOKUP)
