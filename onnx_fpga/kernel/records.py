@@ -55,7 +55,7 @@ KINDS: dict[str, tuple[type[Node], str]] = {
         "type lanes scope combiner terms restart slot slots distance start",
     ),
     "put": (state.Put, "scope value slot"),
-    "store": (state.Store, "scope memory address value"),
+    "store": (state.Store, "scope memory address value enable"),
     "ram": (state.Ram, "name word depth distance"),
     "rom": (state.Rom, "name word depth values"),
     "receive": (effects.Receive, "type lanes scope port"),
@@ -67,6 +67,7 @@ KINDS: dict[str, tuple[type[Node], str]] = {
     "signal": (effects.Signal, "scope port"),
     "output": (effects.Output, "scope value"),
     "dramstore": (effects.DramStore, "scope address value"),
+    "fault": (effects.Fault, "scope code"),
     "kernel": (Kernel, "period inputs outputs beat statements"),
 }
 _NAMES = {kind: name for name, (kind, _) in KINDS.items()}
