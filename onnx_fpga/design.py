@@ -25,7 +25,7 @@ from onnx_fpga.reporting.page.document import notebook_summary, report_page
 from onnx_fpga.reporting.report import Report, remedy
 from onnx_fpga.reporting.simulation import Simulation
 from onnx_fpga.runtime.runners import Runners, default_runner
-from onnx_fpga.saving.folder import Folder, writing_to
+from onnx_fpga.saving.folder import Folder, replacing, writing_to
 from onnx_fpga.saving.format import design_folder, read_design, write_design
 from onnx_fpga.synthesis.aoc import Builds
 from onnx_fpga.synthesis.quartus import run_quartus
@@ -154,8 +154,8 @@ class Design:
             self.simulate(runner)
         counted = self.simulate() if count else None
         page = report_page(self._report, self._code.program, counted, self._runners.measured)
-        with writing_to(Path(path)):
-            Path(path).write_text(page, "utf-8")
+        with replacing(Path(path)) as draft:
+            draft.write_text(page, "utf-8")
 
     def _repr_html_(self) -> str:
         return notebook_summary(self._report)

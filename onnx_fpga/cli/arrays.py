@@ -10,7 +10,7 @@ import numpy as np
 
 from onnx_fpga.errors import InputError
 from onnx_fpga.ir.types import Array
-from onnx_fpga.saving.folder import writing_to
+from onnx_fpga.saving.folder import replacing
 
 
 def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Array]:
@@ -75,18 +75,12 @@ def check_output(path: Path, names: Sequence[str]) -> None:
 
 
 def write_outputs(path: Path, arrays: Mapping[str, Array]) -> None:
-    """An earlier file is replaced only by a whole new one."""
-    draft = path.with_name(f".{os.getpid()}{path.name}")
-    with writing_to(path):
-        try:
-            if path.suffix == ".npy":
-                np.save(draft, next(iter(arrays.values())))
-            else:
-                # numpy.savez cannot take an array that is called "file".
-                with zipfile.ZipFile(draft, "w") as archive:
-                    for name, array in arrays.items():
-                        with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                            np.save(member, array)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+    with replacing(path) as draft:
+        if path.suffix == ".npy":
+            np.save(draft, next(iter(arrays.values())))
+            return
+        # numpy.savez cannot take an array that is called "file".
+        with zipfile.ZipFile(draft, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)

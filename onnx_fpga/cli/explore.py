@@ -11,6 +11,7 @@ from onnx_fpga.cli import options
 from onnx_fpga.errors import Error, missing_extra
 from onnx_fpga.hardware.targets import find_target
 from onnx_fpga.options import Options
+from onnx_fpga.saving.folder import replacing
 from onnx_fpga.sweeps.explore import explore
 from onnx_fpga.synthesis.aoc import require_aoc
 from onnx_fpga.synthesis.quartus import require_quartus
@@ -52,7 +53,8 @@ def run(arguments: Namespace) -> int:
     with _executor(arguments.dask) as executor:
         given = options.given(arguments) | {"seeds": arguments.seeds, "tool": tool}
         sweep = explore(arguments.model, folder, boards, executor=executor, **given)
-    (folder / "sweep.csv").write_text(sweep.to_csv(), "utf-8")
+    with replacing(folder / "sweep.csv") as draft:
+        draft.write_text(sweep.to_csv(), "utf-8")
     try:
         sweep.plot(folder / "sweep.png")
     except Error as error:

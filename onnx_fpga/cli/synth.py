@@ -1,6 +1,7 @@
 """Synthesise a design with aoc, Quartus or Yosys, and print what it takes."""
 
 import json
+import signal
 import sys
 from argparse import ArgumentParser, Namespace
 
@@ -53,4 +54,9 @@ def _synthesise(arguments: Namespace) -> Synthesis | QuartusSynthesis | YosysSyn
     if tool == "aoc":
         require_aoc()
         print(f"Running aoc. Its log is in {arguments.model}/builds/*/aoc.log", file=sys.stderr)
-    return design.synthesise(arguments.report_only, seed, tool=tool, route=route)
+    # An exit, unlike SIGTERM's own action, removes the tool's scratch files on its way.
+    usual = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        return design.synthesise(arguments.report_only, seed, tool=tool, route=route)
+    finally:
+        signal.signal(signal.SIGTERM, usual)

@@ -1,8 +1,9 @@
 """A folder of generated files with a manifest, which a save replaces all at once.
 
 Users work in these folders, so the folder itself and every file that is not ours stay in place.
-A save writes a draft inside it, renames the draft to `.incoming`, and then moves each file up.
-That rename is the moment of change: readers look in `.incoming` first.
+A save writes a draft inside it, and renames the draft to `.incoming`. That rename is the moment of
+change, since our readers look in `.incoming` first. All old files then go before any new one moves
+up, so that other readers too never find some of each.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import itertools
 import json
 import os
 import shutil
+import uuid
 import warnings
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -37,6 +39,26 @@ def writing_to(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise FolderError(f"cannot write to {path}: {error.strerror or error}") from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a draft to write. Only once it is whole does it take the place of the file."""
+    with writing_to(path):
+        place = Path(os.path.realpath(path))
+        if place.exists() and not place.is_file():
+            yield path  # A pipe or a device holds nothing to lose, and must stay what it is.
+            return
+        draft = place.with_name(f".onnx_fpga-{uuid.uuid4().hex}{path.suffix}")
+        try:
+            yield draft
+            with draft.open("rb") as file:
+                os.fsync(file.fileno())
+            if place.exists():
+                shutil.copymode(place, draft)
+            draft.replace(place)
+        finally:
+            draft.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -97,21 +119,32 @@ class Folder:
                 shutil.rmtree(draft, ignore_errors=True)
                 try:
                     _write_durably(draft, {**files, MANIFEST: manifest})
-                    unused = self._keep_edits(earlier, sums)
+                    self._keep_edits(earlier, sums)
                     draft.rename(self.path / _INCOMING)
                 finally:
                     shutil.rmtree(draft, ignore_errors=True)
                 self.finish_save()
-                for path in unused:
-                    path.unlink()
 
     def finish_save(self) -> None:
         """Moves the files of the latest save into place, if it was cut short or is under way."""
-        if (incoming := self.path / _INCOMING).is_dir():
-            for path in sorted(filter(Path.is_file, incoming.rglob("*"))):
-                (place := self.path / path.relative_to(incoming)).parent.mkdir(exist_ok=True)
-                path.replace(place)
-            shutil.rmtree(incoming)
+        if not (incoming := self.path / _INCOMING).is_dir():
+            return
+        names = [path.relative_to(incoming) for path in incoming.rglob("*") if path.is_file()]
+        if (incoming / MANIFEST).exists() and (self.path / MANIFEST).exists():
+            self._remove_outdated(json.loads((self.path / MANIFEST).read_bytes())["files"])
+        for name in names:
+            (self.path / name).unlink(missing_ok=True)
+        # The manifest comes last, so that it marks a folder that is whole.
+        for name in sorted(names, key=lambda name: name == Path(MANIFEST)):
+            (self.path / name).parent.mkdir(exist_ok=True)
+            (incoming / name).replace(self.path / name)
+        shutil.rmtree(incoming)
+
+    def _remove_outdated(self, earlier: Mapping[str, str]) -> None:
+        """Those of an earlier save's files that the latest lacks, unless they have been edited."""
+        for name in self._ours(earlier.keys() - self.manifest()[1].keys()):
+            if checksum((self.path / name).read_bytes()) == earlier[name]:
+                (self.path / name).unlink()
 
     def _locate(self, name: str) -> Path:
         incoming = self.path / _INCOMING / name
@@ -133,18 +166,14 @@ class Folder:
             )
         return {}
 
-    def _keep_edits(self, earlier: Mapping[str, str], new: Mapping[str, str]) -> list[Path]:
-        """Copies each edited file that the save will replace. Gives our files that it outdates."""
-        unused = []
-        for name in sorted(self._ours({*earlier, *new})):
-            found = checksum((path := self.path / name).read_bytes())
-            if name not in new:
-                unused += [path] * (found == earlier[name])
-            elif found not in (earlier.get(name), new[name]):
-                copies = (path.with_name(f"{path.name}.edited-{n}") for n in itertools.count(1))
-                copy = shutil.copy(path, next(c for c in copies if not c.exists()))
-                warnings.warn(f"{path} was edited; that version is kept as {copy}", stacklevel=5)
-        return unused
+    def _keep_edits(self, earlier: Mapping[str, str], new: Mapping[str, str]) -> None:
+        """Copies each edited file that the save will replace."""
+        for name in sorted(self._ours(new)):
+            if checksum((path := self.path / name).read_bytes()) in (earlier.get(name), new[name]):
+                continue
+            copies = (path.with_name(f"{path.name}.edited-{n}") for n in itertools.count(1))
+            copy = shutil.copy(path, next(c for c in copies if not c.exists()))
+            warnings.warn(f"{path} was edited; that version is kept as {copy}", stacklevel=5)
 
 
 def _write_durably(folder: Path, files: Mapping[str, bytes]) -> None:

@@ -19,7 +19,9 @@ from onnx_fpga.codegen.opencl.script import build_script
 from onnx_fpga.codegen.program import Program
 from onnx_fpga.codegen.simulator.language import SOURCE as C_SOURCE
 from onnx_fpga.compiler import Compiled
+from onnx_fpga.errors import UnsupportedError
 from onnx_fpga.kernel.records import kernel_from_json, kernel_to_json
+from onnx_fpga.kernel.rules import BrokenPromise
 from onnx_fpga.migrations.designs import upgrade
 from onnx_fpga.reporting.report import Report
 from onnx_fpga.saving.folder import Folder
@@ -55,6 +57,15 @@ class SavedCode(Code):
         records = self._blueprint["kernels"]
         kernels = {family: kernel_from_json(nodes) for family, nodes in records.items()}
         return replace(restore(Blueprint, self._blueprint | {"kernels": {}}), kernels=kernels)
+
+    def _generate(self, language: str) -> dict[str, str]:
+        try:
+            return super()._generate(language)
+        except BrokenPromise as error:
+            raise UnsupportedError(
+                f"this design was saved by an earlier release, and its {language} would give wrong "
+                "answers; compile the model again"
+            ) from error
 
 
 def _is_in(name: str, place: str) -> bool:

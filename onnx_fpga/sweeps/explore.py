@@ -18,7 +18,7 @@ from onnx_fpga.frontend.model.state import checked_state
 from onnx_fpga.hardware.boards import Board
 from onnx_fpga.options import Options, takes_options
 from onnx_fpga.progress import progress
-from onnx_fpga.saving.folder import checksum, writing_to
+from onnx_fpga.saving.folder import checksum, replacing, writing_to
 from onnx_fpga.saving.records import json_bytes, restore
 from onnx_fpga.schedule.choices import schedule_content
 from onnx_fpga.sweeps.grid import sweep_points
@@ -126,5 +126,5 @@ def _recall(place: Path) -> Result | None:
 
 
 def _record(place: Path, result: Result) -> None:
-    with writing_to(place.parent):
-        place.with_suffix(".json").write_bytes(json_bytes(result))
+    with replacing(place.with_suffix(".json")) as draft:
+        draft.write_bytes(json_bytes(result))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 import subprocess
 import sys
@@ -9,6 +10,8 @@ import tempfile
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
+from subprocess import PIPE, STDOUT
+from threading import Thread
 
 import cloudpickle
 
@@ -105,23 +108,30 @@ def evaluate_apart(model: bytes, point: Point) -> Result:
     the user's script would need a main guard."""
     with tempfile.TemporaryDirectory() as scratch:
         exchange = Path(scratch) / "point"
-        exchange.write_bytes(cloudpickle.dumps(point))  # `passes` may be a lambda.
+        exchange.write_bytes(cloudpickle.dumps((model, point)))  # `passes` may be a lambda.
         script = f"import {__name__} as point; point.serve()"
         command = [sys.executable, "-P", "-c", script, str(exchange)]
-        child = subprocess.run(command, input=model, capture_output=True)
-        if child.returncode:
-            output = child.stderr.decode(errors="replace").strip()[-300:]
-            raise ChildProcessError(f"its process ended with status {child.returncode}. {output}")
+        with subprocess.Popen(command, stdin=PIPE, stdout=PIPE, stderr=STDOUT) as child:
+            assert child.stdout
+            output = child.stdout.read().decode(errors="replace").strip()[-300:]
+            if status := child.wait():
+                raise ChildProcessError(f"its process ended with status {status}. {output}")
         result: Result = pickle.loads(exchange.read_bytes())
         return result
 
 
 def serve() -> None:
     """The other side of `evaluate_apart`."""
+
+    def end_with_the_sweep() -> None:
+        os.read(0, 1)  # Nothing is ever sent, so this returns when the sweep's process ends.
+        os._exit(1)
+
+    Thread(target=end_with_the_sweep, daemon=True).start()
     exchange = Path(sys.argv[1])
-    point = pickle.loads(exchange.read_bytes())
+    model, point = pickle.loads(exchange.read_bytes())
     try:
-        result = evaluate(sys.stdin.buffer.read(), point)
+        result = evaluate(model, point)
     except Exception as error:
         result = failure(point, error)
     exchange.write_bytes(pickle.dumps(result))

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from onnx_fpga.errors import Error, missing_extra
 from onnx_fpga.reporting.tables import format_table, printable
-from onnx_fpga.saving.folder import writing_to
+from onnx_fpga.saving.folder import replacing
 from onnx_fpga.sweeps.point import Result
 
 
@@ -57,8 +57,8 @@ class Sweep:
         axes.grid(alpha=0.3)
         if front:
             axes.legend()
-        with writing_to(Path(path)):
-            figure.savefig(path, dpi=120)
+        with replacing(Path(path)) as draft:
+            figure.savefig(draft, dpi=120)
 
     def __str__(self) -> str:
         front = self.front

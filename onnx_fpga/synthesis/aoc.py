@@ -1,17 +1,21 @@
 """Runs Intel's offline compiler on a saved design. `build.sh` holds its flags."""
 
 import shutil
-import subprocess
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
+from onnx_fpga.check import check_source
 from onnx_fpga.codegen.code import Code
 from onnx_fpga.codegen.opencl.script import build_script
 from onnx_fpga.codegen.text import identifier
 from onnx_fpga.errors import RunnerError, SynthesisError
 from onnx_fpga.hardware.boards import Board
+from onnx_fpga.processes import run_tool
+from onnx_fpga.progress import waiting
 from onnx_fpga.runtime.board import source_stamp
+
+_VIOLATIONS_SHOWN = 5
 
 
 def require_aoc() -> str:
@@ -22,6 +26,19 @@ def require_aoc() -> str:
         "the board's support package, and source its init_opencl.sh; or copy the design's folder "
         "to a machine that has them, and run build.sh"
     )
+
+
+def _require_sound(source: str) -> None:
+    """aoc would take hours to build a kernel that then runs at a fraction of its reported speed."""
+    with waiting("Checking the OpenCL"):
+        violations = check_source(source)
+    if violations:
+        listed = "".join(f"\n  {violation}" for violation in violations[:_VIOLATIONS_SHOWN])
+        raise SynthesisError(
+            "kernels.cl breaks rules of real hardware, so aoc was not started. Compile the model "
+            "again; if that does not help, it is a fault in onnx_fpga. To build it all the same, "
+            f"run build.sh.{listed}"
+        )
 
 
 @dataclass
@@ -59,16 +76,12 @@ class Builds:
         """Builds a bitstream, or with no seed only the reports. Gives the build's folder."""
         require_aoc()
         assert self.folder is not None
+        if seed is not None:
+            _require_sound(self.code.source)
         argument = "report" if seed is None else str(seed)
         # Our own text of the script runs, never the folder's copy.
         command = ["sh", "-c", build_script(self.code.program, self.board), "./build.sh", argument]
-        result = subprocess.run(
-            command,
-            cwd=self.folder,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-        )
+        result = run_tool(command, self.folder)
         if result.returncode:
             raise SynthesisError(result.stderr.strip() or f"the build in {self.folder} was stopped")
         if result.stderr:

@@ -1,7 +1,6 @@
 """Runs Quartus on a design's project, in the saved design's folder."""
 
 import shutil
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from onnx_fpga.codegen.integration.quartus import PROJECT
 from onnx_fpga.codegen.text import identifier
 from onnx_fpga.errors import SynthesisError
 from onnx_fpga.hardware.boards import Board
+from onnx_fpga.processes import run_tool
 from onnx_fpga.progress import waiting
 from onnx_fpga.runtime.board import source_stamp
 from onnx_fpga.saving.folder import Folder, checksum, writing_to
@@ -62,9 +62,7 @@ def run_quartus(design: Path, code: Code, board: Board, files: Mapping[str, byte
 
 def _compile(command: list[str], build: Path) -> None:
     with waiting("Running Quartus"), (build / LOG).open("wb") as log:
-        status = subprocess.run(
-            command, cwd=build / PROJECT, stdin=subprocess.DEVNULL, stdout=log, stderr=log
-        ).returncode
+        status = run_tool(command, build / PROJECT, log).returncode
     if status:
         lines = (build / LOG).read_text("latin-1").splitlines()
         causes = [line for line in lines if line.lstrip().startswith("Error")] or lines[-1:]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-import subprocess
 import sys
 import tempfile
 from collections import Counter
@@ -15,6 +14,7 @@ from pathlib import Path
 from onnx_fpga.codegen.program import Program
 from onnx_fpga.codegen.verilog.project import PORTS, rtl_files
 from onnx_fpga.errors import SynthesisError
+from onnx_fpga.processes import run_tool
 from onnx_fpga.progress import waiting
 from onnx_fpga.reporting.report import LayerReport, Report, kernel_rows
 from onnx_fpga.synthesis.netlist import Netlist, instance_owners
@@ -73,8 +73,7 @@ def run_yosys(
 
 def _call(tool: str, arguments: list[str], folder: Path) -> None:
     with waiting(f"Running {tool}"), (folder / "log").open("wb") as log:
-        command = [sys.executable, "-P", "-c", *arguments]
-        status = subprocess.run(command, cwd=folder, stdout=log, stderr=log).returncode
+        status = run_tool([sys.executable, "-P", "-c", *arguments], folder, log).returncode
     if status:
         lines = (folder / "log").read_text("utf-8", "replace").splitlines()
         causes = [line for line in lines if "ERROR" in line] or lines[-1:]

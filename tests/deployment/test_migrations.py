@@ -14,6 +14,7 @@ from saved_designs import contents, dense_model, reloaded
 
 import onnx_fpga
 from onnx_fpga.codegen.sdfg.generator import generate
+from onnx_fpga.hardware.targets.verilog.target import VerilogTarget
 from onnx_fpga.kernel.records import KINDS
 from onnx_fpga.migrations import schedules
 from onnx_fpga.saving.format import FORMAT
@@ -53,7 +54,9 @@ def test_the_fixtures_hold_every_kind_of_node(saved_in):
 @pytest.mark.parametrize("name", DESIGNS)
 @pytest.mark.parametrize("number", FORMATS)
 def test_a_saved_design_runs_reports_and_exports(saved_in, number, name, tmp_path):
-    before = contents(folder := saved_in[number] / name)
+    if not (folder := saved_in[number] / name).exists():
+        pytest.skip("the case is newer than the format")
+    before = contents(folder)
     design = onnx_fpga.load(folder)
     if number < FORMAT:
         assert_gives_the_stored_answers(design, folder, "simulator")
@@ -84,6 +87,26 @@ def test_saved_verilog_is_right_in_rtl_and_keeps_its_pace(saved_in, number, name
     assert_gives_the_stored_answers(design, folder, "rtl")
     if name == "branches":
         assert design.simulate("rtl").cycles_per_frame == design.report().cycles_per_frame
+
+
+def test_verilog_of_format_2_that_cannot_be_right_is_refused(saved_in, tmp_path, monkeypatch):
+    monkeypatch.setattr(VerilogTarget, "is_in_time", lambda *_: False)
+    design = onnx_fpga.load(saved_in[2] / "wide_total")
+    with pytest.raises(onnx_fpga.Error, match=r"earlier release.*compile the model again"):
+        design.export_verilog(tmp_path / "block")
+    assert not (tmp_path / "block").exists()
+
+
+def test_fifos_of_format_2_grow_with_the_latency_of_their_kernels(saved_in, monkeypatch):
+    def depths():
+        channels = onnx_fpga.load(saved_in[2] / "branches")._code.blueprint.channels
+        return np.array([fifo.words for fifo in channels.values()])
+
+    before, latency = depths(), VerilogTarget.latency
+    monkeypatch.setattr(VerilogTarget, "latency", lambda *given: latency(*given) + 100)
+    gains = depths() - before
+    # The FIFO of the short branch must cover several kernels of the long one.
+    assert gains.min() > 50 and gains.max() > 2 * gains.min()
 
 
 def test_the_saved_verilog_is_exported_as_it_was_printed(saved_in, tmp_path, monkeypatch):
