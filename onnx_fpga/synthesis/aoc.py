@@ -28,17 +28,21 @@ def require_aoc() -> str:
     )
 
 
-def _require_sound(source: str) -> None:
+def _require_sound(code: Code) -> None:
     """aoc would take hours to build a kernel that then runs at a fraction of its reported speed."""
     with waiting("Checking the OpenCL"):
-        violations = check_source(source)
-    if violations:
-        listed = "".join(f"\n  {violation}" for violation in violations[:_VIOLATIONS_SHOWN])
+        violations = check_source(code.source)
+    if not violations:
+        return
+    listed = "".join(f"\n  {violation}" for violation in violations[:_VIOLATIONS_SHOWN])
+    problem = f"kernels.cl breaks rules of real hardware:{listed}\nCompile the model again"
+    if code.blueprint.kernels:
         raise SynthesisError(
-            "kernels.cl breaks rules of real hardware, so aoc was not started. Compile the model "
-            "again; if that does not help, it is a fault in onnx_fpga. To build it all the same, "
-            f"run build.sh.{listed}"
+            f"{problem}. If that does not help, it is a fault in onnx_fpga. aoc was not started; "
+            "build.sh starts it without this check"
         )
+    # A design without typed kernels was printed before some of the rules were known.
+    warnings.warn(problem, stacklevel=4)
 
 
 @dataclass
@@ -77,7 +81,7 @@ class Builds:
         require_aoc()
         assert self.folder is not None
         if seed is not None:
-            _require_sound(self.code.source)
+            _require_sound(self.code)
         argument = "report" if seed is None else str(seed)
         # Our own text of the script runs, never the folder's copy.
         command = ["sh", "-c", build_script(self.code.program, self.board), "./build.sh", argument]

@@ -108,14 +108,3 @@ def test_a_tool_and_its_children_end_with_the_command(
         assert tool.readline() == "started\n"
         process.send_signal(number)
         assert tool.read() == ""
-
-
-def test_opencl_that_breaks_a_hardware_rule_is_not_built(saved, fake_aoc):
-    design = onnx_fpga.load(saved)
-    sources = design._code.files("opencl")
-    sources["kernels.cl"] = design.source.replace("#pragma unroll", "")
-    design.save(saved)
-    with pytest.raises(onnx_fpga.Error, match=r"aoc was not started(.|\n)*line \d+.*rule \d"):
-        design.synthesise()
-    assert not (saved / "builds").exists()
-    assert design.synthesise(report_only=True).dsps == 4.5

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 from models import SHARED
-from saved_designs import TINY_BOARD, dense_model, other_model, save_as_format_1
+from saved_designs import FIXTURES, TINY_BOARD, dense_model, other_model, save_as_format_1
 
 import onnx_fpga
 from onnx_fpga.hardware.boards import BOARDS
@@ -189,3 +189,23 @@ def test_what_is_missing_is_named(saved, no_aoc):
         onnx_fpga.load(saved).synthesise()
     with pytest.raises(onnx_fpga.Error, match=r"design\.save"):
         onnx_fpga.compile(other_model()).synthesise()
+
+
+def without_unrolling(source, folder):
+    design = onnx_fpga.load(source)
+    design._code.files("opencl")["kernels.cl"] = design.source.replace("#pragma unroll", "")
+    design.save(folder)
+    return design
+
+
+def test_a_design_of_format_1_that_breaks_a_rule_is_built_with_a_warning(tmp_path, fake_aoc):
+    with pytest.warns(UserWarning, match="breaks rules"):
+        assert without_unrolling(FIXTURES[1], tmp_path).synthesise().clock_mhz == 251
+
+
+def test_opencl_that_breaks_a_hardware_rule_is_not_built(saved, fake_aoc):
+    design = without_unrolling(saved, saved)
+    with pytest.raises(onnx_fpga.Error, match=r"(?s)line \d+.*rule \d.*aoc was not started"):
+        design.synthesise()
+    assert not (saved / "builds").exists()
+    assert design.synthesise(report_only=True).dsps == 4.5
