@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -26,8 +24,6 @@ class OpenClRunner(Runner):
         self._names = [kernel.name for kernel in program.kernels]
         self._cuts: list[int] = []  # The first kernel of each later wave.
         self._worker: Worker | None = None
-        # One for each process, since a fork can copy a lock that is held.
-        self._locks: dict[int, threading.Lock] = {}
 
     @abstractmethod
     def _load(self) -> Worker:
@@ -35,25 +31,24 @@ class OpenClRunner(Runner):
 
     @contextmanager
     def _session(self) -> Iterator[Worker]:
-        """The worker, for one thread. Any fault ends it, so that the next run is clean."""
-        with self._locks.setdefault(os.getpid(), threading.Lock()):
-            try:
-                if not (self._worker and self._worker.is_usable):
-                    if self.past_frames:
-                        raise RunnerError(
-                            "the process that held the design's state has ended, or belongs to "
-                            "another one. The next call starts from zero"
-                        )
-                    self._worker = self._load()
-                    for memory in self.program.memories:
-                        data = [] if memory.data is None else [memory.data]
-                        size = memory.beats * memory.beat_bytes
-                        self._worker.call("allocate", data, size=size, has_data=bool(data))
-                yield self._worker
-            except BaseException:
-                if self._worker:
-                    self._worker.stop()
-                raise
+        """The worker. Any error ends it, so that the next run is clean."""
+        try:
+            if not (self._worker and self._worker.is_usable):
+                if self.past_frames:
+                    raise RunnerError(
+                        "the process that held the design's state has ended, or belongs to "
+                        "another one. The next call starts from zero"
+                    )
+                self._worker = self._load()
+                for memory in self.program.memories:
+                    data = [] if memory.data is None else [memory.data]
+                    size = memory.beats * memory.beat_bytes
+                    self._worker.call("allocate", data, size=size, has_data=bool(data))
+            yield self._worker
+        except BaseException:
+            if self._worker:
+                self._worker.stop()
+            raise
 
     def reset(self) -> None:
         """State lies in channels, which are emptied only by loading the kernels anew."""

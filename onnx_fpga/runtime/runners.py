@@ -1,6 +1,7 @@
 """A design's runners, each started when it is first used."""
 
 import os
+import threading
 from collections.abc import Callable, Mapping
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def default_runner() -> str:
 
 
 class Runners:
-    """`find_bitstream` is asked when the board is first needed."""
+    """`find_bitstream` is asked when the board is first needed. Threads take turns."""
 
     def __init__(
         self, code: Code, report: Report, find_bitstream: Callable[[], Path] | None = None
@@ -36,6 +37,12 @@ class Runners:
         self.code, self._report, self._find_bitstream = code, report, find_bitstream
         self.measured: Simulation | None = None
         self._started: dict[str, Runner] = {}
+        self._locks: dict[int, threading.Lock] = {}
+
+    @property
+    def _turn(self) -> threading.Lock:
+        """Each process has its own, since a fork can copy a lock that is held."""
+        return self._locks.setdefault(os.getpid(), threading.Lock())
 
     def run(
         self,
@@ -47,7 +54,11 @@ class Runners:
         name = default_runner() if name is None else name
         if name not in RUNNERS:
             raise RunnerError(f"unknown runner {name!r}: use one of {', '.join(RUNNERS)}")
-        return self._runner(name, waveform, serial).run(inputs)
+        with self._turn:
+            runner = self._runner(name, waveform, serial)
+            if name != "simulator" or runner.program.state:
+                return runner.run(inputs)
+        return runner.run(inputs)  # Its launches share nothing.
 
     def simulate(self, name: str | None = None) -> Simulation:
         if name in (None, "simulator"):
@@ -87,8 +98,10 @@ class Runners:
         return RtlRunner(self.code.program, self._report, self.verilog(), conditions, waveform)
 
     def reset(self) -> None:
-        for runner in self._started.values() if self._started and self.code.program.state else ():
-            runner.reset()
+        with self._turn:
+            for runner in self._started.values():
+                if runner.program.state:
+                    runner.reset()
 
     def forget(self, name: str) -> None:
         self._started.pop(name, None)
