@@ -37,7 +37,7 @@ def export_files(
 def _bench(runners: Runners, report: Report, block: Block) -> dict[str, bytes]:
     """The answers are the C simulator's, which shares no printer with the Verilog."""
     program = runners.code.program
-    bytes_ = [spec.name for spec in program.inputs if spec.dtype in ("int8", "uint8")]
+    bytes_ = [spec.name for spec in program.inputs if "int8" in spec.dtype and not spec.span]
     feeds = seeded_feeds(program.inputs, 1 if program.single_frame else _BENCH_FRAMES, bytes_)
     inputs, frames = check_feeds(program.inputs, feeds)
     # A runner of its own starts from zero, and leaves the user's state alone.

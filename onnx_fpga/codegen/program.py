@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx_fpga.ir.graph import State
 from onnx_fpga.ir.shape import Shape, ceil_div
-from onnx_fpga.ir.types import Array
+from onnx_fpga.ir.types import Array, Span
 
 # A launch is kept this small, so that memory stays flat and Ctrl-C is answered soon.
 _LAUNCH_BYTES = 2**23
@@ -19,12 +19,14 @@ _LAUNCH_STEPS = 2**26
 @dataclass(frozen=True)
 class TensorSpec:
     """An input or output of the model, for one frame. `shape` is the model's own, while the
-    kernels take the axes in `order`, if there is one."""
+    kernels take the axes in `order`, if there is one. An input whose type is narrower than its
+    `dtype`, such as int4, has the `span` of that type."""
 
     name: str
     dtype: str
     shape: Shape
     order: tuple[int, ...] | None = field(default=None, repr=False, compare=False)
+    span: Span | None = field(default=None, repr=False, compare=False)
 
     @property
     def axes(self) -> tuple[int, ...]:

@@ -124,13 +124,15 @@ def _result_type(op: Op, inputs: Sequence[Tensor], origin: Origin) -> DType:
 class Port:
     """An input or output of the model, with the name and shape that the user sees. Its `tensor`
     holds the user's array with the axes in `order`, if there is one. An input and an output with
-    the same `link` are no ports of the design, but the ends of a channel that runs backwards."""
+    the same `link` are no ports of the design, but the ends of a channel that runs backwards.
+    An input of a type such as int4 travels in bytes, of which it may use only a `span`."""
 
     name: str
     tensor: Tensor
     shape: Shape
     order: tuple[int, ...] | None = None
     link: str | None = None
+    span: Span | None = None
 
     @property
     def axes(self) -> tuple[int, ...]:

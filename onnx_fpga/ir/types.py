@@ -46,6 +46,13 @@ def holds(dtype: DType, span: Span) -> bool:
     return lowest <= span[0] and span[1] <= highest
 
 
+def keeps_values(given: Array, converted: Array) -> bool:
+    """Floats may round, but no value may wrap, overflow, or lose its fraction to an integer."""
+    if converted.dtype.kind in "biu":
+        return np.array_equal(converted, given)
+    return np.array_equal(np.isfinite(converted), np.isfinite(given))
+
+
 def narrowest_integer(span: Span, signed: bool = False) -> DType:
     """The smallest type that holds a span, or int64 if none does."""
     names = ("int8", "int16", "int32") if signed else ("int8", "uint8", "int16", "uint16", "int32")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from onnx_fpga.errors import InputError
 from onnx_fpga.ir.types import Array, DType
 
 # Up to this width every bit goes to resolution. A wider activation spends one on headroom, for
@@ -37,7 +38,10 @@ class FixedPoint:
 
     def encode(self, values: ArrayLike) -> Array:
         """The nearest codes. Ties go to the even one, and values out of range saturate."""
-        steps = np.asarray(values, np.float32) / np.float32(self.scale)
+        with np.errstate(over="ignore"):
+            steps = np.asarray(values, np.float32) / np.float32(self.scale)
+        if np.isnan(steps).any():
+            raise InputError("NaN has no fixed-point code; replace it with a number first")
         return np.asarray(np.rint(steps).clip(*self.span), self.dtype)
 
     def decode(self, codes: ArrayLike) -> Array:

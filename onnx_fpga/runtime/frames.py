@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from onnx_fpga.codegen.program import BufferSpec, TensorSpec
 from onnx_fpga.errors import InputError
 from onnx_fpga.ir.shape import Shape
-from onnx_fpga.ir.types import Array
+from onnx_fpga.ir.types import Array, keeps_values
 
 
 def check_feeds(
@@ -44,10 +44,13 @@ def _as_frames(spec: TensorSpec, value: ArrayLike) -> Array:
         raise InputError(f"input {spec.name!r} is not an array of numbers: {error}") from None
     if array.dtype.kind not in "biuf":
         raise InputError(f"input {spec.name!r} holds {array.dtype}, not {spec.dtype}")
-    if np.dtype(spec.dtype).kind != "f" and array.dtype != spec.dtype:
-        with np.errstate(invalid="ignore"):
-            if not np.array_equal(array.astype(spec.dtype), array):
+    if array.dtype != spec.dtype:
+        with np.errstate(all="ignore"):
+            if not keeps_values(array, array.astype(spec.dtype)):
                 raise InputError(f"input {spec.name!r} has values that {spec.dtype} cannot hold")
+    if spec.span and np.any((array < spec.span[0]) | (array > spec.span[1])):
+        low, high = spec.span
+        raise InputError(f"input {spec.name!r} has values outside its range, {low} to {high}")
     shape, given = spec.shape, Shape(array.shape)
     if len(given) != len(shape) or given[1:] != shape[1:] or (shape and given[0] % shape[0]):
         frames = ", or several such frames joined along axis 0" if shape else ""

@@ -53,6 +53,18 @@ def test_every_type_of_feature(dtype):
     assert_means_the_same(classifier(trees, [3, 1, 2], x), x)
 
 
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+@pytest.mark.parametrize("share", [2.0**-40, 2.0**-7, 0.8, 1])
+def test_integer_features_near_large_thresholds(dtype, share):
+    (low, high), random = (np.iinfo(dtype).min, np.iinfo(dtype).max), np.random.default_rng(0)
+    trees = listed_trees("class", TARGETS["dense"], trees=9)
+    ends = np.float32([-1, -0.9, 0.9, 1]) * np.float32(share * high)
+    trees["nodes_values"] = random.choice(ends, len(trees["nodes_values"])).tolist()
+    near = [int(end) + step for end in ends for step in (-(2**40), -99, -1, 0, 1, 99, 2**40)]
+    x = random.choice(np.array([min(max(n, low), high) for n in near], dtype), X.shape)
+    assert_means_the_same(classifier(trees, [3, 1, 2], x), x)
+
+
 def test_thresholds_that_are_not_float32_numbers():
     trees = listed_trees("target", TARGETS["boosted"], trees=30)
     odd = [np.inf, -np.inf, np.nan, 1e300, -1e300, 1e-300, -0.0, 0.5 + 1e-12, 0.5 - 1e-12]

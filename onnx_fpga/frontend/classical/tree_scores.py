@@ -68,7 +68,7 @@ def forest_scores(
     """`bases` has a value for each target, which is added last. `precision` is the float type
     whose accuracy the sums must keep."""
     require(x.rank in (1, 2), f"it takes [samples, features], not {x.shape}")
-    keys = Keys.of(x.reshape(-1, x.shape[-1]))
+    keys = Keys.of(x.reshape(-1, x.shape[-1]), branches.thresholds)
     (rows, features), targets = keys.values.shape, len(bases)
     limits.check(features, limits.TREE_FEATURES, "the number of its features")
     require(len(branches.roots), "it has no trees")

@@ -14,10 +14,20 @@ from onnx_fpga.frontend.algebra.integers import per_tensor
 from onnx_fpga.frontend.values import limits
 from onnx_fpga.frontend.values.value import Value, apply, where
 from onnx_fpga.ir.forest import Tests, Trees
-from onnx_fpga.ir.types import BOOL, FLOAT32, FLOAT64, INT32, INT64, Array, extremes, working_type
+from onnx_fpga.ir.types import (
+    BOOL,
+    EXACT_BITS,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    INT64,
+    Array,
+    extremes,
+    working_type,
+)
 
-# Integer features saturate here, which leaves keys to spare beyond them.
-_FURTHEST = 2**62
+# Up to here, a float32 holds every integer.
+_FURTHEST = 2**EXACT_BITS
 
 
 class Mode(IntEnum):
@@ -82,7 +92,7 @@ class Keys:
     missing: int | None = None
 
     @staticmethod
-    def of(x: Value) -> Keys:
+    def of(x: Value, thresholds: Array) -> Keys:
         if scaled := per_tensor(x):
             low, high = map(int, scaled.codes.tensor.span)
             if scaled.codes.dtype.itemsize <= 2:
@@ -93,20 +103,22 @@ class Keys:
                     lambda numbers: low - 1 + np.searchsorted(levels, numbers, "right"),
                     low - 1,
                 )
-        return _float_keys(x.cast(working_type(x.dtype))) if x.dtype.kind == "f" else _whole_keys(x)
+        if x.dtype.kind == "f":
+            return _float_keys(x.cast(working_type(x.dtype)))
+        # onnxruntime rounds an integer to float32 first, which matters only where both are large.
+        sizes = np.abs(thresholds[np.isfinite(thresholds)]), np.abs(np.array(x.tensor.span, float))
+        is_exact = any(np.all(own < _FURTHEST - 1) for own in sizes)
+        return _whole_keys(x) if is_exact else _float_keys(x.cast(FLOAT32))
 
 
 def _whole_keys(x: Value) -> Keys:
+    """Features that lie beyond every threshold saturate."""
     low, high = map(int, x.tensor.span)
-    keys = x.cast(INT32 if extremes(INT32)[0] < low and high <= extremes(INT32)[1] else INT64)
     if low < -_FURTHEST:
-        keys, low = apply("max", keys, -_FURTHEST), -_FURTHEST
-
-    def at_most(numbers: Array) -> Array:
-        whole = np.floor(numbers).clip(-1.5 * _FURTHEST, 1.5 * _FURTHEST).astype(INT64)
-        return np.asarray(whole.clip(low - 1, high))
-
-    return Keys(keys, at_most, low - 1)
+        x, low = apply("max", x, -_FURTHEST), -_FURTHEST
+    if high >= _FURTHEST:
+        x, high = apply("min", x, _FURTHEST - 1), _FURTHEST - 1
+    return Keys(x.cast(INT32), lambda at: np.floor(at).clip(low - 1, high).astype(INT64), low - 1)
 
 
 def _float_keys(x: Value) -> Keys:

@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 from onnx import numpy_helper
 
 from onnx_fpga.errors import InputError, InvalidShapeError, UnsupportedError
-from onnx_fpga.frontend.algebra.integers import byte_type
+from onnx_fpga.frontend.algebra.integers import byte_type, code_span
 from onnx_fpga.frontend.model.loading import element_type
 from onnx_fpga.frontend.values import limits
 from onnx_fpga.ir.graph import Port, Tensor
 from onnx_fpga.ir.shape import Shape
-from onnx_fpga.ir.types import STREAM_TYPES, Array, DType
+from onnx_fpga.ir.types import STREAM_TYPES, Array, DType, keeps_values
 
 
 class Inputs:
@@ -77,12 +77,13 @@ class Inputs:
         """The run-time inputs, with `samples` for each unbound leading dimension."""
         ports = []
         for info in self._streamed:
-            dtype = byte_type(declared_type(info))
+            dtype = byte_type(declared := declared_type(info))
             require_stream_type(dtype, f"input {info.name!r}")
             given = self._shapes.get(info.name)
             shape = self._declared_shape(info, samples) if given is None else given
             limits.check_shape(shape, limits.TENSOR_ELEMENTS, f"input {info.name!r}")
-            ports.append(Port(info.name, Tensor(dtype, shape), shape))
+            span = None if declared == dtype else code_span(declared)
+            ports.append(Port(info.name, Tensor(dtype, shape), shape, span=span))
         return ports
 
     def _declared_shape(self, info: onnx.ValueInfoProto, samples: int) -> Shape:
@@ -180,7 +181,7 @@ def _given_constant(info: onnx.ValueInfoProto, value: ArrayLike, shape: Shape | 
 
 
 def _converted(value: ArrayLike, dtype: DType, what: str) -> Array:
-    """A copy in `dtype`. Floats may round, but no value may wrap, overflow or lose its fraction."""
+    """A copy in `dtype`, which must hold its values."""
     try:
         given = np.array(value)
         if given.dtype == dtype or (dtype.kind, given.dtype.kind) == ("O", "U"):
@@ -191,10 +192,6 @@ def _converted(value: ArrayLike, dtype: DType, what: str) -> Array:
             array = given.astype(dtype)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{what} is not a number or an array of numbers: {error}") from None
-    if byte_type(dtype).kind in "biu":
-        kept = np.array_equal(array.astype(byte_type(dtype)), given)
-    else:
-        kept = np.array_equal(np.isfinite(array), np.isfinite(given))
-    if not kept:
+    if not keeps_values(given, array.astype(byte_type(dtype), copy=False)):
         raise InputError(f"{what} has values that {dtype} cannot hold")
     return array
