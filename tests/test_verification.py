@@ -133,3 +133,20 @@ def test_the_command_fails_on_a_mismatch(wrong_tanh, tmp_path, capsys):
     assert main([*command, "--tolerance", "100"]) == 0
     assert main(["verify", str(tmp_path)]) == 1
     assert "--model" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mode", "old", "new"),
+    [
+        ("uint8", "linear", [240, 320], [96, 96]),
+        ("int8", "linear", [6, 1000], [4, 300]),
+        ("float", "linear", [3, 3000], [3, 701]),
+        ("float", "cubic", [3, 2000], [3, 2300]),
+    ],
+)
+def test_a_resize_along_a_long_axis_agrees(dtype, mode, old, new):
+    model = parse_model(
+        f'g ({dtype}{[1, 1, *old]} x) => (y) {{ y = Resize<mode = "{mode}">(x, "", "", sizes) }}',
+        sizes=np.array([1, 1, *new]),
+    )
+    assert onnx_fpga.compile(model).verify(runner="simulator").outputs[0].wrong == 0

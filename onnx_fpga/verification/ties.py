@@ -16,6 +16,8 @@ from onnx_fpga.verification.single_nodes import Feeds, SingleNodes, attributes
 
 # How near a tie is, as a share of the largest value that is rounded without saturating.
 _NEARNESS = {"float16": 2.0**-9, "float32": 2.0**-18, "float64": 2.0**-47}
+# A few roundings in float32, times the largest difference between neighbours.
+_POSITION_ERROR = 2.0**-22
 # These round their first input.
 _QUANTISERS = frozenset({
     "QuantizeLinear", "DynamicQuantizeLinear", "Round", "Floor", "Ceil", "Sign",
@@ -83,7 +85,10 @@ class Rounding:
     def _other_sides(self, differs: Array) -> list[Array]:
         values = self._values
         if self._unrounded is not None:
-            nudge = _NEARNESS["float32"] * np.abs(self._unrounded).max()
+            # onnxruntime finds each position in float32, so it strays further on a longer axis.
+            sizes = zip(values.shape, self._unrounded.shape)
+            stray = _POSITION_ERROR * sum(old for old, new in sizes if old != new)
+            nudge = (_NEARNESS["float32"] + stray) * np.abs(values.astype(np.float64)).max()
             return [self._rounded(self._unrounded + way * nudge) for way in (-1, 1)]
         if values.dtype.name not in _NEARNESS or _interpolates(self._node):
             return []

@@ -128,11 +128,12 @@ def _resample(
     for stretch in stretches:
         if (stretch.scale, stretch.region) == (1, (0, 1)):
             continue
+        # Runtimes find them in float32, which decides ties, and shows on a long axis.
+        sources = stretch.sources(transformation, FLOAT32)
         if isinstance(sampler, Filter):
-            x = sampler.apply(x, stretch, stretch.sources(transformation, FLOAT64))
+            x = sampler.apply(x, stretch, sources.astype(FLOAT64))
         else:
-            # Runtimes decide ties in float32.
-            nearest = _ROUNDINGS[sampler](stretch.sources(transformation, FLOAT32))
+            nearest = _ROUNDINGS[sampler](sources)
             x = tensors.take(x, stretch.axis, nearest.astype(np.int64).clip(0, stretch.old - 1))
     if is_filtered and dtype.kind != "f":
         x = clamp(apply("rint", x), *extremes(dtype))
