@@ -6,7 +6,7 @@ from dataclasses import replace
 import onnx
 from numpy.typing import ArrayLike
 
-from onnx_fpga.errors import Error, UnsupportedError
+from onnx_fpga.errors import Error, InvalidShapeError, ModelError, UnsupportedError
 from onnx_fpga.frontend.algebra.integers import declared_as
 from onnx_fpga.frontend.batches.proof import Proof, Recording, Unproved
 from onnx_fpga.frontend.batches.samples import SAMPLES
@@ -20,6 +20,7 @@ from onnx_fpga.frontend.values.builder import Builder
 from onnx_fpga.frontend.values.containers import Item, Series
 from onnx_fpga.frontend.values.value import Value
 from onnx_fpga.ir.graph import Graph, Port
+from onnx_fpga.ir.ops import Map
 
 
 def import_model(
@@ -49,7 +50,10 @@ def import_model(
     graph = importer.lower(Builder(ports, rolls_loops=True), recording)
     # The proof follows each round of a loop by itself.
     alone = None if recording.has_loop else recording
-    return replace(graph, single_frame=_doubt_about_batches(importer, alone))
+    doubt = _doubt_about_batches(importer, alone)
+    if doubt is None or _takes_no_batch(importer, graph):
+        return graph
+    return replace(graph, single_frame=doubt)
 
 
 class Importer:
@@ -101,6 +105,22 @@ def _port(name: str, result: Item) -> Port:
         )
     require_stream_type(result.dtype, f"output {name!r}")
     return Port(name, result.tensor, result.shape)
+
+
+def _takes_no_batch(importer: Importer, graph: Graph) -> bool:
+    """Whether the model's shapes suit one sample only, so that several can only mean frames. One
+    sample may also be broadcast along an axis, which a batch of that axis's size would suit."""
+    maps = (node.op for node in graph.nodes if isinstance(node.op, Map))
+    broadcast = {max(sizes) for op in maps for sizes in zip(*op.operands) if min(sizes) == 1}
+    for samples in sorted({SAMPLES, *broadcast} - {1}):
+        try:
+            importer.lower(Builder(importer.inputs.ports(samples), rolls_loops=True))
+        except (InvalidShapeError, ModelError):
+            continue
+        except Error:  # It may still suit the model.
+            pass
+        return False
+    return True
 
 
 def _doubt_about_batches(importer: Importer, alone: Recording | None) -> str | None:

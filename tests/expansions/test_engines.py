@@ -134,3 +134,16 @@ def test_operands_that_split_the_summed_axis_differently():
     )  # fmt: skip
     # The ports could take up the difference, so a CumSum holds each operand to ONNX's order.
     assert "Reorder" in engines(build(model))
+
+
+@pytest.mark.parametrize("reduction", ["none", "add"])
+@pytest.mark.parametrize("index", ["Mod(k, one)", "Mul(k, zero)", "Identity(first)"])
+def test_a_scatter_into_one_row(reduction, index):
+    model = parse_model(
+        f"""g (float[1, 6] x, int64[3, 1] k, float[3, 6] u) => (y) {{
+            i = {index}  y = ScatterND<reduction = "{reduction}">(x, i, u) }}""",
+        one=np.int64(1),
+        zero=np.int64(0),
+        first=np.int64([[0], [-1], [0]]),
+    )
+    build(model)

@@ -108,3 +108,34 @@ def test_a_loop_as_verilog():
     design = to_verilog(model, dsps=0)
     assert_sound_in_rtl(design, model)
     assert_keeps_its_estimate_in_rtl(design)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((120_000, 2), 0), ((2, 120_000), 1)])
+def test_a_scan_may_be_longer_than_any_unrolled_loop(shape, axis):
+    model = parse_model(
+        f"""g (int32{list(shape)} x, int32[2] h) => (y) {{
+            y = Scan<num_scan_inputs = 1, scan_input_axes = [{axis}],
+                scan_input_directions = [{axis}],
+                body = b (int32[2] s, int32[2] u) => (t) {{ t = Sub(u, s) }}>(h, x) }}"""
+    )
+    assert "Carry" in engines(build(model))
+
+
+def test_a_long_loop_counts_in_hardware_what_it_cannot_work_out_at_once():
+    model = parse_model(
+        """g (int64[1] x) => (y) {
+            y, n = Loop(rounds, "", x, one) <body = b (int64 i, bool go, int64[1] s, int64[1] k)
+                => (bool on, int64[1] t, int64[1] m) {
+                on = Identity(go)  m = Add(k, i)  t = BitwiseXor(s, m) }> }""",
+        rounds=np.int64(110_000),
+        one=np.int64([1]),
+    )
+    assert engines(build(model)).count("Carry") == 2
+
+
+def test_the_longer_loop_of_a_nest_is_the_one_that_is_rolled():
+    inner = """next = Loop(many, "", s) <body = c (int64 j, bool g, float[2, 4] u)
+        => (bool o, float[2, 4] v) { o = Identity(g)  v = Sub(h, u) }>"""
+    many = "many = Constant<value = int64 {20001}>()"
+    model = loop_model(f"{many}  {inner}  out = Neg(s)", 3, "float[2, 4] h")
+    assert engines(build(model, schedule={"replicas": 1})).count("Carry") == 3

@@ -1,5 +1,6 @@
 """`state=`: values that last from one frame to the next."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
@@ -217,3 +218,38 @@ def test_an_empty_sequence_clears_the_state(op, gates, steps, direction):
     )
     lengths = np.int32([[steps, 1], [0, steps], [1, 1], [0, 0], [steps, steps]])
     streaming(model, state, len(lengths), inputs=lambda frame: {"n": lengths[frame]})
+
+
+def echo_model(length, taps, width):
+    """y[t] = tanh(x[t] + the sum of some earlier y)."""
+    return parse_model(
+        f"""g (float[1, 1, {width}] x, float[1, {length}, {width}] h) => (y, hn) {{
+            old = Gather<axis = 1>(h, taps)  echo = ReduceSum(old, one)  s = Add(x, echo)
+            y = Tanh(s)  rest = Slice(h, one, far, one)  hn = Concat<axis = 1>(rest, y) }}""",
+        taps=np.array(taps),
+        one=whole(1),
+        far=whole(10**6),
+    )
+
+
+@pytest.mark.parametrize(
+    ("length", "taps", "width"),
+    [(3, [0], 2), (5, [0, 2, 4], 3), (9, [3, 4], 1), (20, range(20), 1), (512, range(512), 64)],
+)
+def test_a_history_may_feed_itself(length, taps, width):
+    streaming(echo_model(length, taps, width), STATE, min(length, 20) + 4, board="de10_nano")
+
+
+def test_a_long_echo_moves_only_its_taps():
+    design = onnx_fpga.compile(echo_model(4000, [0], 1), state=STATE, dsps=20)
+    assert design.simulate().cycles_per_frame < 400
+
+
+@pytest.mark.parametrize("runner", RUNNERS)
+def test_threads_take_turns_at_the_state(runner):
+    model = parse_model("g (int32[1] x, int32[1] h) => (y, hn) { hn = Add(h, x)  y = Neg(hn) }")
+    design, ones = onnx_fpga.compile(model, state=STATE), np.ones(500, np.int32)
+    with ThreadPoolExecutor(4) as pool:
+        calls = list(pool.map(lambda _: -design(ones, runner=runner), range(24)))
+    in_order = np.concatenate(sorted(calls, key=min))
+    np.testing.assert_array_equal(in_order, np.arange(1, len(in_order) + 1))

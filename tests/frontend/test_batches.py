@@ -7,6 +7,7 @@ import pytest
 from models import assert_close, parse_model, reference, seeded, seeded_feeds
 from passes import TARGET
 
+import onnx_fpga
 from onnx_fpga.compiler import graph_passes
 from onnx_fpga.frontend import import_model, register_op, registry
 
@@ -79,8 +80,8 @@ def test_independent_samples_give_the_answer_of_the_batch(body):
         "y = Reshape(x, pair)",
         "y = Squeeze(x)",
         "y = Neg(w)",
-        # It works for one sample only.
-        "y = Reshape(x, row)",
+        # It takes one sample, or four, but not two.
+        "m = Mul(x, w)  y = ReduceSum(m, zero)",
         # Small batches look independent.
         "y = Slice(x, zero, two)",
         "y = Slice(x, zero, many)",
@@ -111,6 +112,20 @@ def test_other_models_take_one_sample_a_call(body):
     assert graph.single_frame == reason
     assert_close(graph.evaluate(feeds), reference(model, feeds))
     assert import_model(model, {"x": [1, 4]}).single_frame is None
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Reshape(x, row)",
+        "s = Concat <axis = 0> (one, rest)  r = Reshape(x, s)  m = MatMul(r, w)  y = Softmax(m)",
+        "s = Squeeze(x, zero)  m = MatMul(s, w)  y = Unsqueeze(m, zero)",
+    ],
+)
+def test_a_model_that_suits_only_one_sample_takes_several_frames(body):
+    model, x = batched(body), seeded((3, 4))
+    want = np.concatenate([reference(model, {"x": sample[None]})["y"] for sample in x])
+    assert_close(onnx_fpga.compile(model).run({"x": x}, "simulator"), {"y": want})
 
 
 def test_a_branch_on_data_cannot_hide_the_number_of_samples():

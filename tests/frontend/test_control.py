@@ -118,14 +118,15 @@ def test_a_loop_that_counts_in_its_state():
 @pytest.mark.parametrize(
     ("body", "trips", "cause"),
     [
-        (loop("Identity(go)"), 10**9, "number of nodes"),
-        (loop("And(cy, go)"), 10**9, "number of nodes"),
+        (loop("Identity(go)"), 10**8, "number of its rounds"),
+        (loop("And(cy, go)"), 10**9, "number of its rounds"),
+        (loop("Identity(cy)", "t = Concat <axis = 0> (s, x)"), 10**6, "number of nodes"),
         (loop("Identity(cy)", trips='""'), 1, "never ends"),
         (loop("Less(iy, trips)"), 10**9, "still holds after 100 rounds"),
         (
             loop("Identity(cy)", loop("Identity(ct)", source="s", result="t")),
-            10**6,
-            "number of nodes",
+            20_000,
+            "number of its rounds, times those of any loops around it, is 400,000,000",
         ),
     ],
 )

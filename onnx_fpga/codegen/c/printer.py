@@ -128,7 +128,7 @@ class _KernelPrinter(ControlPrinter):
     def _statement(self, statement: Statement) -> None:
         site, result = self._site, None
         match statement:
-            case Put():
+            case Put() if statement in self._holds:  # Otherwise nothing reads its register.
                 self._put(statement)
             case Store():
                 address, word = self.scalar(statement.address), self.whole(statement.value)

@@ -10,7 +10,7 @@ primitives is then of one of three kinds:
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -24,9 +24,10 @@ from onnx_fpga.frontend.values.containers import Item
 from onnx_fpga.frontend.values.value import Value, emit
 from onnx_fpga.ir.feedback import Carry, Stack, Unstack
 from onnx_fpga.ir.graph import Node, Port, Tensor
-from onnx_fpga.ir.ops import Lookup
+from onnx_fpga.ir.ops import Lookup, Map, Reshape, Transpose
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import INT64, Array
+from onnx_fpga.ir.view import View
 
 # Takes the round's number and the carried values. Gives their next values, and then any others.
 Body: TypeAlias = Callable[[Value, Sequence[Item]], Sequence[Item]]
@@ -84,19 +85,26 @@ class _Loop:
             carried -= lost
 
     def _worked_out(self) -> dict[Tensor, Array]:
-        """Each known tensor's value in every round."""
+        """Known tensors' values in every round. Those that must be found round by round stay in
+        the hardware if there are too many."""
         known = self._known_tensors()
         limits.check_constant([self._rounds, sum(x.shape.size for x in known)])
-        tables = {x: np.empty((self._rounds, *x.shape), x.dtype) for x in known}
-        tables[self._number][:] = np.arange(self._rounds)
+        tables: dict[Tensor, Array] = {self._number: np.arange(self._rounds)}
+        for node in self._nodes:
+            is_ready = all(x in tables or x.value is not None for x in node.inputs)
+            if is_ready and (table := self._for_all_rounds(node, tables)) is not None:
+                tables[node.output] = table
+        rest = known - tables.keys()
+        if not rest or self._rounds * len(rest) > limits.NODES:
+            return tables
+        tables |= {x: np.empty((self._rounds, *x.shape), x.dtype) for x in rest}
 
         def value(tensor: Tensor, number: int) -> Array:
             return tables[tensor][number, ...] if tensor.value is None else tensor.value
 
-        nodes = [node for node in self._nodes if node.output in known]
-        limits.check_nodes(self._rounds * len(nodes))
+        nodes = [node for node in self._nodes if node.output in rest]
         for number in range(self._rounds):
-            for carried in known & self._firsts.keys():
+            for carried in rest & self._firsts.keys():
                 source = self._ends[carried] if number else self._firsts[carried]
                 tables[carried][number] = value(source, number - 1)
             for node in nodes:
@@ -104,6 +112,20 @@ class _Loop:
                     result = node.evaluate([value(x, number) for x in node.inputs])
                 tables[node.output][number] = result
         return tables
+
+    def _for_all_rounds(self, node: Node, tables: Mapping[Tensor, Array]) -> Array | None:
+        """A node's results, if one pass can give those of every round."""
+        op, shape = node.op, (self._rounds, *node.output.shape)
+        operands = [
+            (tables[x] if x.value is None else x.value).reshape(-1, *own)
+            for x, own in zip(node.inputs, op.input_shapes)
+        ]
+        if isinstance(op, Map):
+            return np.broadcast_to(op.formula.evaluate(operands), shape)
+        if isinstance(op, Reshape | Transpose) or (isinstance(op, View) and not op.guards):
+            sources = node.evaluate([np.arange(node.inputs[0].shape.size)])
+            return np.asarray(operands[0].reshape(self._rounds, -1)[:, sources])
+        return None
 
     def results(self) -> list[Value]:
         links = {}

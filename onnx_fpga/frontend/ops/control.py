@@ -1,13 +1,13 @@
 """Branches and loops. A branch on data builds both sides, and a loop builds its body once if it
 can."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from onnx_fpga.errors import InvalidShapeError, LimitError, ModelError, UnsupportedError
 from onnx_fpga.frontend.algebra import tensors
-from onnx_fpga.frontend.algebra.loops import rolled
+from onnx_fpga.frontend.algebra.loops import Body, rolled
 from onnx_fpga.frontend.algebra.tensors import checked_axis
 from onnx_fpga.frontend.lowering import Subgraph
 from onnx_fpga.frontend.model.structure import needed_in_order, reads
@@ -55,13 +55,20 @@ def _select(condition: Value, a: Value, b: Value) -> Value:
     return where(condition, a, b)
 
 
-def _rounds(count: int) -> Iterator[int]:
-    """Counts the rounds of a loop. What the first one takes shows whether all would be too many."""
-    before = current().onnx_nodes
-    for number in range(count):
-        if number == 1:
-            limits.check_nodes(before + count * max(current().onnx_nodes - before, 1))
-        yield number
+def _repeated(count: int, body: Body, firsts: Sequence[Item]) -> list[Item]:
+    """The last carried values, and then every round's other results, stacked."""
+    builder, states, rounds = current(), list(firsts), list[list[Value]]()
+    with builder.repeating(count):
+        if whole := rolled(count, body, firsts):
+            return [*whole]
+        before = builder.onnx_nodes
+        for number in range(count):
+            if number == 1:  # What the first round took shows whether all would be too many.
+                limits.check_nodes(before + count * max(builder.onnx_nodes - before, 1))
+            results = body(Value.of(number, INT64), states)
+            states = list(results[: len(states)])
+            rounds.append(unpacked(results[len(states) :]))
+    return [*states, *(tensors.stack(series, 0) for series in zip(*rounds))]
 
 
 def _deciding_outputs(body: Subgraph) -> list[int]:
@@ -121,16 +128,10 @@ def loop(
     if count is None:
         raise LimitError("it never ends; give it a trip count")
     going: Item = Value.of(True) if condition is None else condition
-    if whole := rolled(count, lambda number, values: body(number, *values), [going, *carried]):
-        return [*whole[1:]]
-    states, rounds = list(carried), list[list[Value]]()
-    for number in _rounds(count):
-        going, *results = body(Value.of(number, INT64), going, *states)
-        states = results[: len(states)]
-        rounds.append(unpacked(results[len(states) :]))
-    if not rounds and current().outputs > len(states):
+    results = _repeated(count, lambda number, values: body(number, *values), [going, *carried])
+    if not count and current().outputs > len(carried):
         raise UnsupportedError("it never runs, so its scan outputs have no shape; remove it")
-    return [*states, *(tensors.stack(series, 0) for series in zip(*rounds))]
+    return results[1:]
 
 
 @built_in("Scan")
@@ -163,17 +164,8 @@ def scan(
 
     zeros = [0] * (len(body.graph.output) - len(states))
     layouts = zip(scan_output_axes or zeros, scan_output_directions or zeros, strict=True)
-    if whole := rolled(steps, one_step, states):
-        return whole[: len(states)] + [
-            tensors.move_axis(tensors.flip(x, 0) if backward else x, 0, checked_axis(axis, x.rank))
-            for x, (axis, backward) in zip(whole[len(states) :], layouts, strict=True)
-        ]
-    rounds = []
-    for step in _rounds(steps):
-        results = one_step(Value.of(step, INT64), states)
-        states = results[: len(states)]
-        rounds.append(results[len(states) :])
-    return states + [
-        tensors.stack(series[::-1] if backward else series, checked_axis(axis, series[0].rank + 1))
-        for series, (axis, backward) in zip(zip(*rounds), layouts, strict=True)
+    results = unpacked(_repeated(steps, one_step, states))
+    return results[: len(states)] + [
+        tensors.move_axis(tensors.flip(x, 0) if backward else x, 0, checked_axis(axis, x.rank))
+        for x, (axis, backward) in zip(results[len(states) :], layouts, strict=True)
     ]

@@ -18,6 +18,8 @@ from onnx_fpga.ir.op import Op
 from onnx_fpga.ir.types import Array
 
 _CURRENT: ContextVar[Builder] = ContextVar("builder")
+# A loop of more rounds is not unrolled within a shorter one. That one is unrolled instead.
+_LONG_LOOP = 256
 
 
 class NeedsConstant(UnsupportedError):
@@ -56,6 +58,7 @@ class Builder:
         self.opset = 0
         self.outputs = 1
         self.depth = 0
+        self._rounds, self._rolled_rounds = 1, 0
         self.onnx_nodes = 0
         self._folded_bytes = 0
         self._names: Counter[str] = Counter()
@@ -82,11 +85,24 @@ class Builder:
             self.origin, self.opset, self.outputs, self.depth = outer
 
     @contextmanager
+    def repeating(self, rounds: int) -> Iterator[None]:
+        """Encloses a loop, whether it is rolled or not."""
+        if self._rolled_rounds and rounds > max(self._rolled_rounds, _LONG_LOOP):
+            raise UnsupportedError("only one loop of a nest is rolled, and this one is longer")
+        outer, what = self._rounds, "the number of its rounds, times those of any loops around it,"
+        limits.check(outer * rounds, limits.ROUNDS, what)
+        self._rounds *= rounds
+        try:
+            yield
+        finally:
+            self._rounds = outer
+
+    @contextmanager
     def trying_loop(self, rounds: int) -> Iterator[None]:
         """Encloses the lowering of a loop's body for all rounds, and forgets it if it fails.
         Loops within it are unrolled."""
         made, names, onnx_nodes = len(self.producers), self._names.copy(), self.onnx_nodes
-        self.rolls_loops = False
+        self.rolls_loops, self._rolled_rounds = False, rounds
         try:
             yield
         except Error:
@@ -94,7 +110,7 @@ class Builder:
             self._names, self.onnx_nodes = names, onnx_nodes
             raise
         finally:
-            self.rolls_loops = True
+            self.rolls_loops, self._rolled_rounds = True, 0
         # A schedule for the unrolled loop names the nodes of each round.
         body = [name for name in self._names if name not in names]
         for name in body * (rounds - 1) if rounds * len(body) <= limits.NODES else ():

@@ -21,6 +21,8 @@ TABLE_ENTRIES = 2**22
 RANK = 32
 # ONNX nodes, once functions are expanded and loops unrolled.
 NODES = 100_000
+# Rounds of a Loop or a Scan, times those of the loops around it.
+ROUNDS = 2**22
 # Rounds of a Loop whose condition is worked out anew in each.
 UNDECIDED_ROUNDS = 4096
 PRIMITIVES = 500_000

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnx_fpga.ir.feedback import Delay
-from onnx_fpga.ir.graph import Graph, Node, Tensor
+from onnx_fpga.ir.graph import Graph, Node, Port, Tensor
 from onnx_fpga.ir.ops import Concat
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import Array
@@ -24,7 +24,8 @@ class History(NamedTuple):
     """A state of [outer, length, inner], which takes `step` new entries at its end in each frame.
 
     The timeline is the state, followed by those entries. `spans` gives the first entry and the
-    length of each tensor that is a part of it.
+    length of each tensor that is a part of it. It `feeds_itself` if the new entries are made from
+    the state.
     """
 
     state: Node
@@ -34,11 +35,13 @@ class History(NamedTuple):
     step: int
     inner: int
     spans: dict[Tensor, tuple[int, int]]
+    feeds_itself: bool
 
 
 def delay_histories(graph: Graph) -> Graph:
     """Where views pick a few of a history's entries, as a dilated convolution does, each frame that
-    they come from is a tap on a line of FIFOs. Nothing then goes backwards."""
+    they come from is a tap on a line of FIFOs. Only the new entries go backwards, and only if they
+    are made from the taps."""
     for port in graph.inputs:
         states = [n for n in graph.readers[port.tensor] if isinstance(n, Node)]
         if port.link and states and (history := shifting_history(graph, states[0])):
@@ -72,7 +75,11 @@ def shifting_history(graph: Graph, state: Node) -> History | None:
             spans[node.output] = 0, length + step
     if cut is not last:
         spans[cut.output] = step, length - step
-    return History(state, new, op.outer, length, step, op.inner, spans)
+    later = {past}
+    for node in graph.nodes:
+        if not later.isdisjoint(node.inputs):
+            later.add(node.output)
+    return History(state, new, op.outer, length, step, op.inner, spans, new in later)
 
 
 def uses_of(graph: Graph, history: History) -> Iterator[tuple[Tensor, Node | None]]:
@@ -94,12 +101,24 @@ def _tapped(graph: Graph, history: History) -> Graph | None:
         if (found := _over_taps(reader.op, history, *history.spans[tensor])) is None:
             return None
         views[reader] = found
-    ages = sorted({0, *(age for _, own in views.values() for age in own)})
+    ages = sorted(
+        {0, int(history.feeds_itself), *(age for _, own in views.values() for age in own)}
+    )
     if len(ages) > _MAX_TAPS + 1:
         return None
     taps, line, origin = {0: history.new}, [], history.state.origin
+    entering = history.new
+    if history.feeds_itself:  # The graph must stay acyclic, so the line starts with a link.
+        name, shape = f"{origin.layer}/newest", history.new.shape
+        entering = Tensor(history.new.dtype, shape)
+        graph = replace(
+            graph,
+            inputs=(*graph.inputs, Port(name, entering, shape, link=name)),
+            outputs=(*graph.outputs, Port(name, history.new, shape, link=name)),
+        )
     for newer, older in pairwise(ages):
-        line.append(Node.create(Delay(history.new.shape, older - newer), [taps[newer]], origin))
+        source = taps[newer] if newer else entering
+        line.append(Node.create(Delay(history.new.shape, older - newer), [source], origin))
         taps[older] = line[-1].output
     nodes = [node for node in graph.nodes if node not in views] + line
     for reader, (view, own) in views.items():

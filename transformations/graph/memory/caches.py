@@ -124,7 +124,7 @@ class _Caches:
 
     def shifted(self, state: Node) -> None:
         history = shifting_history(self._graph, state)
-        if history is None or history.length % history.step:
+        if history is None or history.feeds_itself or history.length % history.step:
             return
         outer, length, inner = history.outer, history.length + history.step, history.inner
         table, origin = Shape((outer, length // history.step, history.step * inner)), state.origin
