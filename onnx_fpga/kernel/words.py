@@ -90,8 +90,7 @@ class Fit(Word):
 
 @dataclass(eq=False, repr=False)
 class Relay(Word):
-    """The same word at each lane of an axis. A back end may hand it from one lane to the next
-    through registers, as a systolic array does, or may broadcast it."""
+    """The same word at each lane of an axis. Only designs saved in format 2 have one."""
 
     word: Word
     along: Axis
@@ -168,11 +167,6 @@ def made_once(value: Scalar) -> Scalar:
     word = over_lanes("shared", value)
     strides = Shape(axis.count for axis in word.along).strides
     return word[Place(0, tuple(zip(word.along, strides)))]
-
-
-def relayed(word: Word, place: Place) -> Word:
-    ((axis, _),) = place.terms
-    return Relay(word.type, word.lanes, word, axis)
 
 
 def filled(value: Scalar, count: int) -> Word:

@@ -40,7 +40,3 @@ class Dialect(ABC):
 
     def bitcast(self, kind: str, value: str) -> str:
         return f"as_{kind}({value})"
-
-    def through_register(self, value: str) -> str | None:
-        """None if the dialect has no registers to ask for."""
-        return None

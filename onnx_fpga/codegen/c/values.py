@@ -49,13 +49,12 @@ class Block:
 
     owner: Scope | Axis | None
     lines: list[str] = field(default_factory=list)
-    last_lines: list[str] = field(default_factory=list)
     known: dict[Node, str | Span] = field(default_factory=dict)
 
 
 class ValuePrinter:
     """`needs` collects the structs, functions and ROMs that the printed code uses. Only the Pro
-    edition of Intel's compiler can be asked for MLABs and for registers in a wire."""
+    edition of Intel's compiler can be asked for MLABs."""
 
     def __init__(
         self, dialect: Dialect, prefix: str, needs: dict[str, dict[str, str]], is_pro: bool
@@ -87,7 +86,7 @@ class ValuePrinter:
 
     def close(self, head: Sequence[str]) -> None:
         block = self.blocks.pop()
-        self.line(*head[:-1], head[-1] + " {", *indented(block.lines + block.last_lines), "}")
+        self.line(*head[:-1], head[-1] + " {", *indented(block.lines), "}")
 
     @contextmanager
     def unrolled(self, axis: Axis) -> Iterator[Place]:
@@ -223,7 +222,7 @@ class ValuePrinter:
                 return self._dot(node)
             case words.Tree():
                 return self._tree(node)
-            case words.Fit():
+            case words.Fit() | words.Relay():
                 return self.span(node.word)
             case words.Run():
                 span = self.span(node.word)
@@ -231,8 +230,6 @@ class ValuePrinter:
                 return replace(span, is_whole=False, start=start, stride=stride)
             case words.Slot():
                 return self._slot(self.span(node.word), node.number, node.lanes)
-            case words.Relay():
-                return self._relay(node)
             case words.Lanes() | words.Join():
                 return Span(self._assembled(node.name, node))
             case Load():
@@ -293,20 +290,6 @@ class ValuePrinter:
             field = f"(({word.name}.v[{start} >> 3] >> ({start} & 7)) & {(1 << bits) - 1})"
             self.line(f"{self.lane(Span(name), lane)} = {sum_text([(1, field)], load.type.low)};")
         return Span(name)
-
-    def _relay(self, relay: words.Relay) -> Span:
-        """The register between neighbours is what makes an array systolic, not a broadcast."""
-        if self.dialect.through_register("") is None or not self._is_pro:
-            return self.span(relay.word)
-        loop, passing = self.blocks.pop(), Span(self.names.fresh("passing"))
-        self.line(f"{self.struct(relay.word_type)} {passing.name} = {self.whole(relay.word)};")
-        self.blocks.append(Block(None))
-        with self.unrolled(Axis("lane", relay.lanes)) as lane:
-            element = self.lane(passing, lane)
-            self.line(f"{element} = {self.dialect.through_register(element)};")
-        loop.last_lines += self.blocks.pop().lines
-        self.blocks.append(loop)
-        return passing
 
     def _dot(self, dot: words.Dot) -> str:
         left, right, count = self.span(dot.left), self.span(dot.right), dot.left.lanes

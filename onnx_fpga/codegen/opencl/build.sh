@@ -69,7 +69,7 @@ fi
 set -- "-board=$board" "-D$first_kernel=${first_kernel}_$stamp" -v -report
 # The kernels' latencies assume that chains of float additions become trees.
 if [ "$version" -lt 2102 ]; then set -- "$@" -fp-relaxed; else set -- "$@" -ffp-reassociate; fi
-# Only the Pro edition documents __fpga_reg. Without it, the same values pass through wires.
+# Designs saved in formats 1 and 2 use __fpga_reg, which only the Pro edition documents.
 case "$banner" in *"Standard Edition"*) set -- "$@" -D__fpga_reg= ;; esac
 if [ "$goal" != report ]; then
     set -- "$@" "-seed=${goal#seed}" -o kernels.aocx

@@ -41,9 +41,6 @@ class OpenCl(CLanguage):
     def fence(self, orders_dram: bool) -> list[str]:
         return [f"mem_fence({'CLK_GLOBAL_MEM_FENCE | ' * orders_dram}CLK_CHANNEL_MEM_FENCE);"]
 
-    def through_register(self, value: str) -> str:
-        return f"__fpga_reg({value})"
-
     def assemble(self, listing: Listing) -> dict[str, str]:
         has_double = "double" in listing.section("features")
         channels = (

@@ -42,9 +42,6 @@ class Sycl(CLanguage):
     def bitcast(self, kind: str, value: str) -> str:
         return f"sycl::bit_cast<{kind}>({value})"
 
-    def through_register(self, value: str) -> str:
-        return f"sycl::ext::intel::fpga_reg({value})"
-
     def assemble(self, listing: Listing) -> dict[str, str]:
         """The bodies of the two files, which `project` completes."""
         pipes = (pipe(fifo.name, struct_name(fifo.word), fifo.depth) for fifo in listing.fifos)
