@@ -4,7 +4,8 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import platformdirs
@@ -18,6 +19,16 @@ def cache_folder() -> Path:
     return Path(os.environ.get("ONNX_FPGA_CACHE") or platformdirs.user_cache_dir("onnx_fpga"))
 
 
+@contextmanager
+def writing_to_cache() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise RunnerError(
+            f"cannot write to the build cache: {error}. Set ONNX_FPGA_CACHE to a writable folder"
+        ) from None
+
+
 def cached_build(suffix: str, recipe: str, build: Callable[[Path], None]) -> Path:
     """The file or folder that `build` writes, which must depend on nothing but the text `recipe`.
 
@@ -28,7 +39,7 @@ def cached_build(suffix: str, recipe: str, build: Callable[[Path], None]) -> Pat
     seal = Path(f"{path}.sha256")
     if _is_intact(path, seal):
         return path
-    try:
+    with writing_to_cache():
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{path}.lock"), tempfile.TemporaryDirectory(dir=path.parent) as scratch:
             if not _is_intact(path, seal):
@@ -39,10 +50,6 @@ def cached_build(suffix: str, recipe: str, build: Callable[[Path], None]) -> Pat
                     shutil.rmtree(path)
                 path.unlink(missing_ok=True)
                 draft.replace(path)
-    except OSError as error:
-        raise RunnerError(
-            f"cannot write to the build cache: {error}. Set ONNX_FPGA_CACHE to a writable folder"
-        ) from None
     return path
 
 

@@ -2,8 +2,10 @@
 
 import re
 import signal
+import subprocess
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,8 +13,9 @@ from models import parse_model
 from rtl_designs import to_verilog
 
 import onnx_fpga
-from onnx_fpga.errors import DeadlockError, UnsupportedError
+from onnx_fpga.errors import DeadlockError, RunnerError, UnsupportedError
 from onnx_fpga.runtime.rtl.runner import Conditions, RtlRunner
+from onnx_fpga.runtime.rtl.verilator import find_verilator
 
 SKIP = parse_model("g (int32[200] x) => (y) { [top] m = ReduceMax(x) [less] y = Sub(x, m) }")
 X = np.arange(400, dtype=np.int32) ** 2 % 97
@@ -31,6 +34,35 @@ def test_a_waveform_holds_the_ports(design, tmp_path):
     assert "out0_tlast" in waveform and len(re.findall(r"^#\d+", waveform, re.MULTILINE)) > 400
     with pytest.raises(onnx_fpga.Error, match="rtl"):
         design.run({"x": X}, "simulator", waveform=tmp_path / "other.vcd")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_waveform_on_a_full_disk_is_an_error(design, tmp_path):
+    (tmp_path / "run.vcd").symlink_to("/dev/full")
+    with pytest.raises(RunnerError, match=r"cannot write .*run\.vcd: No space"):
+        design.run({"x": X}, "rtl", waveform=tmp_path / "run.vcd")
+
+
+def test_a_fixed_verilator_is_fetched_into_the_cache(tmp_path, monkeypatch):
+    asked = []
+
+    def failed_fetch(command, **_):
+        asked.extend(command)
+        (Path(command[-2]) / "bin").mkdir(parents=True)
+        (Path(command[-2]) / "bin/verilator_bin").touch()
+        return subprocess.CompletedProcess(command, 1, "", "the line went down")
+
+    monkeypatch.setenv("ONNX_FPGA_CACHE", str(tmp_path))
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setattr(subprocess, "run", failed_fetch)
+    with pytest.raises(RunnerError, match="the line went down"):
+        find_verilator.__wrapped__()
+    version, *folders = asked[-3:]
+    assert re.fullmatch(r"5\.\d{3}", version)
+    assert [Path(folder).parent for folder in folders] == [tmp_path.resolve()] * 2
+    # What a broken fetch left is not taken for a Verilator.
+    with pytest.raises(RunnerError, match="the first RTL run fetches"):
+        find_verilator.__wrapped__(fetch=False)
 
 
 def test_a_fifo_cut_short_deadlocks_and_its_kernels_are_named(design):

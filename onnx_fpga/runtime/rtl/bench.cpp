@@ -2,7 +2,9 @@
 //
 // Arguments are NAME=VALUE. `ports.h` lists the design's ports and channels. Each line of the
 // standard input asks for that many more frames, and is answered by a line of the fault's code and
-// the cycles in which they end. The exit status is 2 on a deadlock, and 3 on a broken protocol.
+// the cycles in which they end. The exit status is 2 on a deadlock, 3 on a broken protocol, and 4
+// if a file cannot be written.
+#include <cerrno>
 #include <cstdio>
 #include <cstring>
 #include <deque>
@@ -39,6 +41,23 @@ static Bytes read_file(const std::string &name) {
     std::printf("in cycle %ld, %s\n", cycle, what.c_str());
     std::exit(3);
 }
+
+[[noreturn]] static void fail_to_write(const std::string &file) {
+    std::printf("cannot write %s: %s\n", file.c_str(), std::strerror(errno));
+    std::fflush(stdout);
+    std::_Exit(4);
+}
+
+#if VM_TRACE
+// After a failed write, Verilator would try to flush the file, and wait for its own lock for ever.
+struct WaveformFile : VerilatedVcdFile {
+    ssize_t write(const char *data, ssize_t size) override {
+        const ssize_t written = VerilatedVcdFile::write(data, size);
+        if (written < 0 && errno != EAGAIN && errno != EINTR) fail_to_write(options.at("waveform"));
+        return written;
+    }
+};
+#endif
 
 // Verilator keeps a port of any width as little-endian words.
 struct Stream {
@@ -141,9 +160,11 @@ int main(int count, char **arguments) {
     Vtop &top = *new Vtop(&context);
 #if VM_TRACE
     // Being static, it is flushed on every exit.
-    static VerilatedVcdC waveform;
+    static WaveformFile waveform_file;
+    static VerilatedVcdC waveform(&waveform_file);
     top.trace(&waveform, 99);
     waveform.open(options.at("waveform").c_str());
+    if (!waveform.isOpen()) fail_to_write(options.at("waveform"));
 #endif
     const auto half_cycle = [&](bool clock) {
         top.clk = clock;
@@ -211,7 +232,8 @@ int main(int count, char **arguments) {
             }
         }
         for (Stream &out : outputs) {
-            std::ofstream(path(out.name + ".bin"), std::ios::binary).write(out.bytes.data(), out.bytes.size());
+            std::ofstream file(path(out.name + ".bin"), std::ios::binary);
+            if (!file.write(out.bytes.data(), out.bytes.size()).flush()) fail_to_write(path(out.name + ".bin"));
             out.bytes.clear();
         }
         std::printf("ends %u", FAULT);

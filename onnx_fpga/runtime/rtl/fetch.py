@@ -1,4 +1,4 @@
-"""Installs conda-forge's Verilator into the folder that is its argument.
+"""Installs conda-forge's Verilator: `fetch.py VERSION FOLDER DOWNLOADS`.
 
 It runs as a script, since rattler's threads can crash the interpreter that they leave.
 """
@@ -6,6 +6,7 @@ It runs as a script, since rattler's threads can crash the interpreter that they
 import asyncio
 import os
 import sys
+from pathlib import Path
 
 import rattler
 
@@ -13,13 +14,17 @@ import rattler
 _NEEDED = "verilator", "libstdcxx", "libgcc", "libcxx", "libzlib"
 
 
-async def fetch(prefix: str) -> None:
-    machine = rattler.VirtualPackage.detect()
-    records = await rattler.solve(["conda-forge"], ["verilator >=5.6,<6"], virtual_packages=machine)
+async def fetch(version: str, prefix: Path, downloads: Path) -> None:
+    records = await rattler.solve(
+        ["conda-forge"],
+        [f"verilator =={version}"],
+        gateway=rattler.Gateway(downloads),
+        virtual_packages=rattler.VirtualPackage.detect(),
+    )
     needed = [record for record in records if record.name.normalized in _NEEDED]
-    await rattler.install(needed, target_prefix=prefix, show_progress=False)
+    await rattler.install(needed, target_prefix=prefix, cache_dir=downloads, show_progress=False)
 
 
 if __name__ == "__main__":
-    asyncio.run(fetch(sys.argv[1]))
+    asyncio.run(fetch(sys.argv[1], *map(Path, sys.argv[2:])))
     os._exit(0)

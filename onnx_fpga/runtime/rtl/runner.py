@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -129,7 +130,8 @@ class RtlRunner(Runner):
         self._running.add(session := self._open(bench, repeats))
         try:
             ends = self._exchange(session, frames, buffers)
-            session.finish()
+            with self._explaining():
+                session.finish()
         finally:
             session.close()
             self._running.discard(session)
@@ -146,18 +148,24 @@ class RtlRunner(Runner):
         for spec, buffer in streams:
             words = buffer[:, : spec.payload].ravel()[: frames * spec.tensor.shape.size]
             words.tofile(session.folder / self._file(spec))
-        try:
+        with self._explaining():
             ends = session.run(frames)
-        except BenchStopped as stop:
-            if stop.status == _DEADLOCK:
-                raise self._deadlock(stop.output) from None
-            cause = stop.output[-2000:] or f"status {stop.status}"
-            raise RunnerError(f"the RTL simulation failed: {cause}") from None
         for spec, buffer in streams:
             if spec.is_output:
                 values = np.fromfile(session.folder / self._file(spec), buffer.dtype)
                 buffer[:, : spec.payload].flat[: values.size] = values
         return ends
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        """Turns the bench's exit into an error for the user."""
+        try:
+            yield
+        except BenchStopped as stop:
+            if stop.status == _DEADLOCK:
+                raise self._deadlock(stop.output) from None
+            cause = stop.output[-2000:].strip() or f"status {stop.status}"
+            raise RunnerError(f"the RTL simulation failed: {cause}") from None
 
     def _deadlock(self, flags: str) -> DeadlockError:
         """A kernel is taken to wait on a full output if it has one, and else on an empty input."""

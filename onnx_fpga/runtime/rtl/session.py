@@ -52,7 +52,9 @@ class Session:
 
     def finish(self) -> None:
         """Lets the bench end by itself, and so complete its waveform."""
-        self._process.communicate()
+        output, _ = self._process.communicate()
+        if self._process.returncode:
+            raise BenchStopped(self._process.returncode, output)
 
     def kill(self) -> None:
         self._process.kill()

@@ -13,16 +13,19 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-import platformdirs
 from filelock import FileLock
 
 from onnx_fpga.errors import RunnerError
 from onnx_fpga.progress import waiting
-from onnx_fpga.runtime.cache import cached_build
+from onnx_fpga.runtime.cache import cache_folder, cached_build, writing_to_cache
 
 _HERE = Path(__file__).parent
-_OLDEST = 5
+_OLDEST, _FETCHED_VERSION = 5, "5.052"
+_ADVICE = "Install Verilator 5 (Debian: verilator), and put it on PATH"
+# A file that marks a fetch as finished.
+_WHOLE = "fetched"
 # Registers start at random, so that a missing reset shows. The dataflow optimiser would make each
 # copy of a module differ, so that none could share its code.
 _VERILATOR_FLAGS = (
@@ -53,27 +56,40 @@ def _probe(program: str | Path | None) -> Verilator | None:
     return Verilator(Path(program), version[0], Path(ask("--getenv", "VERILATOR_ROOT"), "include"))
 
 
+def fetched_folder() -> Path:
+    return cache_folder() / f"verilator-{_FETCHED_VERSION}"
+
+
 @cache
 def find_verilator(fetch: bool = True) -> Verilator:
-    """The one on PATH or, failing that, conda-forge's, which is fetched once for each user."""
-    prefix = platformdirs.user_cache_path("onnx_fpga-verilator")
-    if found := _probe(shutil.which("verilator")) or _probe(prefix / "bin" / "verilator_bin"):
+    """The one on PATH or, failing that, conda-forge's, which is fetched once into the cache."""
+    prefix = fetched_folder().resolve()
+    if found := _probe(shutil.which("verilator")) or _fetched(prefix):
         return found
-    advice = "Install Verilator 5 (Debian: verilator), and put it on PATH"
     if not fetch:
-        raise RunnerError(f"the first RTL run fetches it from conda-forge. Or: {advice}")
-    prefix.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{prefix}.lock"), waiting("Fetching Verilator"):
-        if found := _probe(prefix / "bin" / "verilator_bin"):
-            return found
-        print(f"Fetching Verilator from conda-forge into {prefix}", file=sys.stderr)
-        shutil.rmtree(prefix, ignore_errors=True)
-        command = [sys.executable, "-P", str(_HERE / "fetch.py"), str(prefix)]
-        fetched = subprocess.run(command, capture_output=True, text=True)
-    if found := _probe(prefix / "bin" / "verilator_bin"):
+        raise RunnerError(f"the first RTL run fetches it from conda-forge. Or: {_ADVICE}")
+    with writing_to_cache():
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{prefix}.lock"):
+            return _fetched(prefix) or _fetch(prefix)
+
+
+def _fetched(prefix: Path) -> Verilator | None:
+    return _probe(prefix / "bin" / "verilator_bin") if os.path.exists(prefix / _WHOLE) else None
+
+
+def _fetch(prefix: Path) -> Verilator:
+    print(f"Fetching Verilator {_FETCHED_VERSION} from conda-forge into {prefix}", file=sys.stderr)
+    shutil.rmtree(prefix, ignore_errors=True)
+    with waiting("Fetching Verilator"), TemporaryDirectory(dir=prefix.parent) as downloads:
+        arguments = [str(_HERE / "fetch.py"), _FETCHED_VERSION, str(prefix), downloads]
+        done = subprocess.run([sys.executable, "-P", *arguments], capture_output=True, text=True)
+    if not done.returncode:
+        (prefix / _WHOLE).touch()
+    if found := _fetched(prefix):
         return found
-    cause = (fetched.stderr.strip().splitlines() or ["it does not run here"])[-1]
-    raise RunnerError(f"cannot fetch Verilator from conda-forge ({cause}). {advice}")
+    cause = (done.stderr.strip().splitlines() or ["it does not run here"])[-1]
+    raise RunnerError(f"cannot fetch Verilator from conda-forge ({cause}). {_ADVICE}")
 
 
 def cxx_command() -> list[str]:
@@ -94,9 +110,9 @@ def _run(command: Sequence[str | Path], folder: Path) -> None:
         )
 
 
-def build_bench(files: Mapping[str, bytes], top: str, traces: bool) -> Path:
+def build_bench(files: Mapping[str, bytes], top: str, traces: bool, optimises: bool = True) -> Path:
     """A folder with `PROGRAM`, and the memory images that it reads from there. `files` may
-    bring a `bench.cpp` of their own."""
+    bring a `bench.cpp` of their own. Without `optimises`, the build is quick and the run slow."""
     verilator, files = find_verilator(), {"bench.cpp": (_HERE / "bench.cpp").read_bytes(), **files}
     include = verilator.include
     compiler = [
@@ -113,7 +129,7 @@ def build_bench(files: Mapping[str, bytes], top: str, traces: bool) -> Path:
         "--prefix",
         "Vtop",
     ]
-    recipe = "\n".join([verilator.version, *compiler, *flags])
+    recipe, level = "\n".join([verilator.version, *compiler, *flags]), f"-O{int(optimises)}"
 
     def build_runtime(target: Path) -> None:
         parts = ["verilated", "verilated_threads", *["verilated_vcd_c"] * traces]
@@ -130,13 +146,13 @@ def build_bench(files: Mapping[str, bytes], top: str, traces: bool) -> Path:
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             runtime = pool.submit(cached_build, ".o", recipe, build_runtime)
             _run([verilator.program, *flags, "--Mdir", ".", *sources], work)
-            units = _units(work)
+            units = _units(work, level)
             list(pool.map(lambda unit: _run([*compiler, unit[1], "-c", unit[0]], work), units))
         objects = [source.with_suffix(".o") for source, _ in units]
         _run([*compiler, *objects, runtime.result(), "-pthread", "-o", target / PROGRAM], work)
 
     listing = (f"{name}\n{data.decode()}" for name, data in sorted(files.items()))
-    return cached_build(".rtl", "\n".join([recipe, *listing]), build)
+    return cached_build(".rtl", "\n".join([recipe, level, *listing]), build)
 
 
 def _together(path: Path, sources: Sequence[Path]) -> Path:
@@ -144,16 +160,14 @@ def _together(path: Path, sources: Sequence[Path]) -> Path:
     return path
 
 
-def _units(folder: Path) -> list[tuple[Path, str]]:
+def _units(folder: Path, level: str) -> list[tuple[Path, str]]:
     """Verilator's files in a few large units, each with its optimisation. Every unit spends a
     second on headers, and code that runs once is not worth optimising."""
     sources = sorted(folder.glob("*.cpp"), key=lambda path: -path.stat().st_size)
     once = [path for path in sources if path.stem.endswith(("__Slow", "__Syms"))]
     hot, cores = [path for path in sources if path not in once], os.cpu_count() or 1
     count = min(max(sum(path.stat().st_size for path in hot) >> 20, 1), max(cores, 4), len(hot))
-    groups = [(hot[n::count], "-O1") for n in range(count)] + [(once, "-O0")]
+    groups = [(hot[n::count], level) for n in range(count)] + [(once, "-O0")]
     if sum(path.stat().st_size for path in once) < 2**17:
-        groups = [(groups[0][0] + once, "-O1"), *groups[1:-1]]
-    return [
-        (_together(folder / f"unit{n}.cc", own), level) for n, (own, level) in enumerate(groups)
-    ]
+        groups = [(groups[0][0] + once, level), *groups[1:-1]]
+    return [(_together(folder / f"unit{n}.cc", own), flag) for n, (own, flag) in enumerate(groups)]
