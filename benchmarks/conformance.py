@@ -1,6 +1,8 @@
 """Runs every ONNX node case through the generated kernels, and writes docs/operators.md.
 
 python benchmarks/conformance.py [--runner emulator] [--only TEXT]
+
+With `--runner rtl` it compiles them for Verilog, and only prints the counts.
 """
 
 import argparse
@@ -10,6 +12,7 @@ import tempfile
 import traceback
 from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +20,16 @@ import onnx
 from tqdm import tqdm
 
 from onnx_fpga.frontend.specialisation import specialise
+from onnx_fpga.runtime.rtl.verilator import find_verilator
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
 
-from node_cases import as_array, judge, node_cases  # noqa: E402
+from node_cases import as_array, judge, judges_in_rtl, node_cases  # noqa: E402
 
 VERDICTS = ("passes", "constant", "refused", "wrong", "crashed")
+# Neighbours in the list of cases are alike, so in one build they share much of their Verilog.
+CASES_PER_BUILD = 40
 HEADING = """\
 # Operators
 
@@ -61,10 +67,19 @@ def has_constant_outputs(case):
     return all(port.tensor.value is not None for port in graph.outputs)
 
 
-def run(number, runner):
-    case = node_cases()[number]
+def run(numbers, runner):
+    cases = [node_cases()[number] for number in numbers]
+    judges = judges_in_rtl(cases) if runner == "rtl" else [partial(judge, x, runner) for x in cases]
+    results = list(map(outcome, cases, judges))
+    for case, (verdict, detail) in zip(cases, results):
+        if verdict in ("wrong", "crashed"):
+            print(case.name, verdict, detail, flush=True)
+    return [verdict for verdict, _ in results]
+
+
+def outcome(case, judged):
     try:
-        verdict, detail = judge(case, runner)
+        verdict, detail = judged()
         return "constant" if verdict == "passes" and has_constant_outputs(case) else verdict, detail
     except Exception:
         return "crashed", traceback.format_exc()
@@ -87,24 +102,24 @@ def operator_table(cases, verdicts):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runner", default="simulator", choices=["simulator", "emulator"])
+    parser.add_argument("--runner", default="simulator", choices=["simulator", "emulator", "rtl"])
     parser.add_argument("--only", default="", help="run only the cases whose name has this text")
+    parser.add_argument("--jobs", type=int, help="the processes to use; one a core by default")
     args = parser.parse_args()
     numbers = [n for n, case in enumerate(node_cases()) if args.only in case.name]
     cases = [node_cases()[n] for n in numbers]
+    batches = [numbers[n : n + CASES_PER_BUILD] for n in range(0, len(numbers), CASES_PER_BUILD)]
+    if args.runner == "rtl":
+        find_verilator()  # In the lasting cache.
     with tempfile.TemporaryDirectory() as cache:
         os.environ["ONNX_FPGA_CACHE"] = cache
-        with ProcessPoolExecutor() as pool:
-            runs = pool.map(run, numbers, [args.runner] * len(numbers), chunksize=4)
-            results = list(tqdm(runs, total=len(cases), disable=None))
-    for case, (verdict, detail) in zip(cases, results):
-        if verdict in ("wrong", "crashed"):
-            print(case.name, verdict, detail)
-    verdicts = [verdict for verdict, _ in results]
+        with ProcessPoolExecutor(args.jobs) as pool:
+            runs = pool.map(partial(run, runner=args.runner), batches)
+            verdicts = [x for batch in tqdm(runs, total=len(batches), disable=None) for x in batch]
     counts = {v: Counter(verdicts)[v] for v in VERDICTS}
     counts["right"] = counts["passes"] + counts["constant"]
     print(counts)
-    if not args.only:
+    if not args.only and args.runner != "rtl":
         facts = {"version": onnx.__version__, "runner": args.runner, "total": len(cases), **counts}
         page = HEADING.format(**facts) + operator_table(cases, verdicts)
         (ROOT / "docs" / "operators.md").write_text(page, "utf-8")

@@ -1,10 +1,13 @@
 """Runs ONNX's node cases through `onnx_fpga.backend`."""
 
 import warnings
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
+from unittest import mock
 
 import numpy as np
 import onnx
+from joined_rtl import share_one_build
 from onnx.backend.test.loader import load_model_tests
 
 import onnx_fpga
@@ -36,7 +39,34 @@ def matches(case, results, answers):
 
 def judge(case, runner):
     """One of "passes", "refused" and "wrong", and the refusal's message. A crash is raised."""
-    prepared = backend.prepare(case.model, runner=runner)
+    return _verdict(case, backend.prepare(case.model, runner=runner))
+
+
+class _Compiled(Exception):
+    """Ends a run as soon as its design is known."""
+
+
+def judges_in_rtl(cases, **options):
+    """For each case, a function that does as `judge` does, on Verilog. They share one build."""
+    prepared = [backend.prepare(x.model, runner="rtl", target="verilog", **options) for x in cases]
+    designs = []
+
+    def collect(design, *_):
+        design._runners.verilog()
+        designs.append(design)
+        raise _Compiled
+
+    with mock.patch.object(onnx_fpga.Design, "run", collect):
+        for case, own in zip(cases, prepared):
+            # A refusal or a crash comes again when the case is judged.
+            with suppress(Exception):
+                _verdict(case, own)
+    if designs:
+        share_one_build(designs)
+    return [partial(_verdict, *pair) for pair in zip(cases, prepared)]
+
+
+def _verdict(case, prepared):
     try:
         for inputs, answers in case.data_sets:
             if not matches(case, prepared.run([as_array(x) for x in inputs]), answers):
