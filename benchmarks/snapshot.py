@@ -5,8 +5,8 @@
     python benchmarks/snapshot.py compare before after
 
 A case is a folder with a `model.onnx`. A `case.json` beside it may give `shapes` and further
-`options` for `compile`, and a `frames.npz` its inputs, as `in0`, `in1` and so on. Each case gets a
-folder for each target, with its report, schedule and generated code, so `diff -r` shows the details.
+`options` for `compile`, and a `frames.npz` its inputs, as `in0`, `in1` and so on. Each case gets
+a folder for each target, with its report, schedule and code, so `diff -r` shows the details.
 """
 
 import argparse

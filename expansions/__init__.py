@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 
 from onnx_fpga.expansions.concat import Concat
-from onnx_fpga.expansions.embedding import Embedding
 from onnx_fpga.expansions.family import Family
 from onnx_fpga.expansions.feedback import Carry, Delay
 from onnx_fpga.expansions.forest import Comparators, TreeWalker
@@ -25,7 +24,7 @@ from onnx_fpga.ir.graph import Node
 
 ENGINES: tuple[type[NodeEngine], ...] = (
     Map, Reduce, Scan, MatVec, Stationary, Recurrent,
-    Route, Reorder, Concat, Lookup, Embedding, Scatter, Delay, Carry,
+    Route, Reorder, Concat, Lookup, Scatter, Delay, Carry,
     Comparators, TreeWalker,
 )  # fmt: skip
 

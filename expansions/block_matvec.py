@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from onnx_fpga.expansions.engine import Engine, Knobs
-from onnx_fpga.expansions.weights import WeightReader
+from onnx_fpga.expansions.transfers import Load
 from onnx_fpga.hardware.blocks.accumulator import Accumulator
-from onnx_fpga.hardware.blocks.dram import DramAccess
 from onnx_fpga.hardware.blocks.feeds import repeated, stream_of
 from onnx_fpga.hardware.blocks.space import MAX_PRODUCT_LANES, Space
 from onnx_fpga.hardware.targets import Target
@@ -44,7 +43,7 @@ def _as_floats(weights: Word) -> tuple[Word, int]:
 @dataclass(frozen=True, eq=False)
 class BlockMatVec(Engine):
     """Holds one block of the vector while the weights of every column pass, `columns` in a step.
-    The weights have a reader, and the engine loads their scales itself."""
+    The weights and their scales each come from a Load."""
 
     node: Node
     op: BlockProduct
@@ -63,19 +62,12 @@ class BlockMatVec(Engine):
         return Space((op.rows, op.blocks, op.block, op.columns), (1, 1, op.block, self.columns))
 
     @cached_property
-    def weight_reader(self) -> WeightReader:
+    def suppliers(self) -> Mapping[int, Sequence[Engine]]:
         walk = self._space.walk([_BLOCK, _DEPTH, _COLUMN], lane_order=[_COLUMN, _DEPTH])
-        return WeightReader(self.target, self.node.inputs[1], walk)
-
-    @cached_property
-    def _scales(self) -> WeightReader:
         shape = self.op.input_shapes[2]
         space = Space((self.op.rows, *shape), (1, 1, self.columns, shape[2]))
-        return WeightReader(self.target, self.node.inputs[2], space.walk([1, 2, 3]))
-
-    @property
-    def dram(self) -> DramAccess:
-        return self._scales.dram
+        walks = enumerate((walk, space.walk([1, 2, 3])), 1)
+        return {n: [Load.of_constant(self.target, self.node.inputs[n], own)] for n, own in walks}
 
     @property
     def knobs(self) -> Knobs:
@@ -87,7 +79,7 @@ class BlockMatVec(Engine):
 
     @property
     def inputs(self) -> Sequence[Stream]:
-        return [*self.tensor_inputs, *self.weight_reader.outputs]
+        return [*self.tensor_inputs, *(x.outputs[0] for x, *_ in self.suppliers.values())]
 
     @property
     def outputs(self) -> Sequence[Stream]:
@@ -109,7 +101,7 @@ class BlockMatVec(Engine):
     def expand(self, kernel: KernelBuilder) -> None:
         block, folds = self.op.block, self._space.counts[_COLUMN]
         x = repeated(kernel, folds, lambda: kernel.receive(0))
-        weights, scales = kernel.receive(1), self._scales.load(kernel)
+        weights, scales = kernel.receive(1), kernel.receive(2)
         raised, offset = _as_floats(weights)
         inputs = tree("add", x)
         excess = inputs * -offset

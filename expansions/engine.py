@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import TypeAlias
 
 import numpy as np
 
-from onnx_fpga.hardware.blocks.dram import DramAccess
+from onnx_fpga.hardware.blocks.buffer import DramAccess
 from onnx_fpga.hardware.blocks.feeds import word_type
 from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir.steps import Steps
@@ -80,14 +81,14 @@ class Engine(ABC):
         return type(self).__name__
 
     @property
-    def scheduled_kind(self) -> str:
-        """The engine's name in a schedule. Both kernels of a spill go by "Spill" there."""
-        return self.kind
-
-    @property
     def knobs(self) -> Knobs:
         """The choices that set this engine apart, as `schedule.json` names them."""
         return {}
+
+    @property
+    def choice(self) -> Knobs:
+        """Its whole entry in a schedule."""
+        return {"engine": self.kind, **self.knobs}
 
     @property
     def dram(self) -> DramAccess | None:
@@ -98,7 +99,7 @@ class Engine(ABC):
         """The traffic of one frame, with the bytes that could have moved while addresses jump."""
         if (dram := self.dram) is None:
             return 0
-        jumps = dram.beats_per_frame / dram.run_beats
+        jumps = dram.beats_per_frame / dram.burst_beats
         return dram.bytes_per_frame + jumps * self.target.burst_overhead
 
     @property
@@ -108,19 +109,32 @@ class Engine(ABC):
         return None
 
     @property
-    def weight_reader(self) -> Engine | None:
-        """The engine that streams this one's weights from DRAM."""
-        return None
+    def least_depth(self) -> int:
+        """That of its output FIFO, as far as the search knows."""
+        return SHALLOW
+
+    @property
+    def suppliers(self) -> Mapping[int, Sequence[Engine]]:
+        """For each input port that is fed from DRAM, the engines in front of it, in order. Those of
+        a constant start with a Load, which has no input."""
+        return {}
 
     @property
     def tensor_inputs(self) -> Sequence[Stream]:
-        """The inputs that other layers supply, which are all but the weights."""
-        return self.inputs
+        """What other layers send to this engine, or to its suppliers."""
+        ports = enumerate(self.inputs)
+        ends = (self.suppliers[n][0].inputs if n in self.suppliers else [own] for n, own in ports)
+        return [*chain(*ends)]
+
+    @property
+    def weight_bytes(self) -> float:
+        """The traffic of one frame that brings its constants."""
+        return sum(first.dram_bytes for first, *_ in self.suppliers.values() if not first.inputs)
 
     @cached_property
     def footprint(self) -> tuple[Resources, float]:
-        """The resources and the DRAM bytes a frame of this engine and its weight reader."""
-        engines = [engine for engine in (self, self.weight_reader) if engine]
+        """The resources and the DRAM bytes a frame of this engine and its suppliers."""
+        engines = [self, *chain(*self.suppliers.values())]
         used = sum((engine.resources() for engine in engines), Resources())
         return used, sum(engine.dram_bytes for engine in engines)
 
@@ -149,8 +163,9 @@ class Engine(ABC):
         """The cycles from the start of a step to its writes."""
         return self.target.latency(self.kernel)
 
-    def resources(self, depths: Sequence[int] = (SHALLOW,)) -> Resources:
-        """The cost of the kernel and of its output FIFOs, at these depths."""
+    def resources(self, depths: Sequence[int] = ()) -> Resources:
+        """The cost of the kernel and of its output FIFOs, at these depths or else the least."""
+        depths = depths or [self.least_depth]
         fifos = (
             self.target.channel_cost(*fifo) for fifo in zip(self.output_words, depths) if fifo[1]
         )

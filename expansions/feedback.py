@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 
 from onnx_fpga.expansions.engine import Engine
-from onnx_fpga.expansions.feeding import Ports
+from onnx_fpga.expansions.feeding import Feed, Ports
 from onnx_fpga.expansions.node_engine import NodeEngine, TiledEngine
-from onnx_fpga.expansions.spill import BLOCK_SHARE, leanest
-from onnx_fpga.expansions.state_spill import StateSpill
-from onnx_fpga.hardware.blocks.dram import DramAccess
-from onnx_fpga.hardware.blocks.feeds import element_type, word_type
+from onnx_fpga.expansions.queue import BLOCK_SHARE, Queue
+from onnx_fpga.hardware.blocks.feeds import element_type, or_zeros
 from onnx_fpga.hardware.blocks.space import Space, tiles
 from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir import feedback
@@ -21,20 +19,14 @@ from onnx_fpga.ir.stream import Stream, Walk
 from onnx_fpga.kernel.builder import KernelBuilder
 from onnx_fpga.kernel.control import at, negated, within
 from onnx_fpga.kernel.cost import Resources
-from onnx_fpga.kernel.scalars import Constant
 from onnx_fpga.kernel.state import hold
-from onnx_fpga.kernel.words import filled
-
-# What takes more than this share of the chip's RAM goes to DRAM.
-_MAX_SHARE = 1 / 2
-# A state's writer has a comparison for each frame in its ring.
-_MOST_SPILLED_FRAMES = 18
 
 
 @dataclass(frozen=True, eq=False)
 class Delay(TiledEngine):
     """Sends zeros in the first `frames` after a reset, and reads nothing. So its input FIFO keeps
-    that many frames ever after, also from one launch to the next."""
+    that many frames ever after, also from one launch to the next. In DRAM, a Queue takes the place
+    of both, once that FIFO's depth is known."""
 
     frames: int
 
@@ -44,42 +36,40 @@ class Delay(TiledEngine):
             sizes = (op.shape.size,)
             yield from (cls(target, node, Space(sizes, tile), op.frames) for tile in tiles(sizes))
 
-    def spilled(self, capacity: int) -> StateSpill | None:
-        """What can stand for it, and for an input FIFO of this depth."""
+    def queue(self, capacity: int) -> Queue:
+        """What stands for it in DRAM, and for an input FIFO of this depth."""
         (stream,), (result,) = self.inputs, self.outputs
-        if capacity > _MOST_SPILLED_FRAMES * stream.words:
-            return None
-        make = partial(StateSpill, self.target, stream, capacity, frames=self.frames, result=result)
-        return leanest(make, stream.words, max(stream.words * BLOCK_SHARE, 1), shortest=1)
+        queue = Queue(self.target, stream, capacity, delay=self.frames, result=result)
+        return queue.leanest(stream.words, stream.words * BLOCK_SHARE) or queue
 
     @cached_property
-    def _spill(self) -> StateSpill | None:
-        """A large state is sure to spill, so the search and the timetable count on that."""
-        kept, stream = self.frames * self.period, self.inputs[0]
-        board, bits = self.target.board, kept * word_type(stream).bits
-        is_large = bits > board.free_ram_blocks * board.ram_block_bits * _MAX_SHARE
-        return self.spilled(kept + 2 * stream.words) if is_large else None
+    def _likely_queue(self) -> Queue:
+        return self.queue((self.frames + 2) * self.period)
+
+    def _from_dram(self, feed: Feed) -> Feed:
+        return feed
 
     @property
-    def dram(self) -> DramAccess | None:
-        return self._spill.dram if self._spill else None
-
-    @cached_property
-    def cost(self) -> Resources:
-        return self._spill.cost if self._spill else super().cost
+    def dram_bytes(self) -> float:
+        return self._likely_queue.dram_bytes if self.node.in_dram else 0
 
     @cached_property
     def latency(self) -> int:
-        return self._spill.latency if self._spill else super().latency
+        return self._likely_queue.latency if self.node.in_dram else super().latency
+
+    @cached_property
+    def footprint(self) -> tuple[Resources, float]:
+        """The search is told of the FIFO that holds the state."""
+        if self.node.in_dram:
+            return self._likely_queue.footprint
+        return self.resources([self.frames * self.period]), 0
 
     def compute(self, kernel: KernelBuilder, ports: Ports) -> None:
-        kind = element_type(self.node.output)
-        is_filled = kernel.since_reset(self.frames * self.period)
-        with kernel.when(is_filled):
-            kept = kernel.put(ports.read(0).to(kind))
-        with kernel.when(negated(is_filled)):
-            zeros = kernel.put(filled(Constant.of(0, kind.dtype), self.width).to(kind))
-        ports.write(hold("delayed", kept, zeros))
+        kind, is_filled = (
+            element_type(self.node.output),
+            kernel.since_reset(self.frames * self.period),
+        )
+        ports.write(or_zeros(kernel, is_filled, lambda: ports.read(0).to(kind)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,15 +1,16 @@
 """Brings an engine the words that its walks ask for.
 
-A word comes from the channel itself if the orders match, from a ROM or a DRAM stream for a
-constant, and otherwise from a ring buffer.
+A word comes from the channel itself if the orders match, from a ROM for a constant, and otherwise
+from a ring buffer. A constant or a tensor that lies in DRAM comes on a channel, from its suppliers.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from onnx_fpga.expansions.engine import Engine
 from onnx_fpga.hardware.blocks.feeds import read_channel, read_rom, repeated, stream_of, word_type
 from onnx_fpga.hardware.blocks.gather import Gather
 from onnx_fpga.hardware.blocks.ring import Ring
@@ -24,17 +25,28 @@ from onnx_fpga.kernel.words import Word
 @dataclass(frozen=True, eq=False)
 class Feed:
     """An input that arrives on a channel. The engine uses each word of `walk` `repeats` times in a
-    row. It has a `gather`, and so a ring, unless the channel delivers the words in that order."""
+    row. It has a `gather`, and so a ring, unless the channel delivers the words in that order.
+    If it lies in DRAM, `suppliers` gives the engines that send it, for some lanes. With a ring,
+    they can only have the lanes that are `offered`."""
 
     tensor: Tensor
     walk: Walk
     repeats: int
     gather: Gather | None
+    suppliers: Callable[[int], Sequence[Engine]] | None = None
+    offered: Sequence[int] = ()
 
     @property
-    def direct_stream(self) -> Stream:
-        """The stream for a feed with no ring. Weights from DRAM are sent anew for every visit."""
-        if self.tensor.value is not None:
+    def load_widths(self) -> Sequence[int]:
+        """The lanes that its ring can take."""
+        assert self.gather is not None
+        return self.offered if self.suppliers else self.gather.load_widths()
+
+    def stream(self, load: int | None) -> Stream:
+        """With `load` lanes into its ring, if it has one. DRAM sends a word for every visit."""
+        if load and self.gather:
+            return stream_of(self.tensor, load, size=self.gather.view.source.size)
+        if self.suppliers:
             return stream_of(self.tensor, self.walk.width, size=self.walk.visits * self.walk.width)
         return stream_of(self.tensor, self.walk.width, self.walk.row)
 
@@ -46,7 +58,7 @@ def feeds_of(
     engine's words do not line up with one of its windows."""
     feeds = {}
     for position, (tensor, visits) in enumerate(zip(node.inputs, walks)):
-        if visits is None or (tensor.value is not None and position != node.in_dram):
+        if visits is None or (tensor.value is not None and position not in node.in_dram):
             continue
         (walk, repeats), view = visits.without_repeats(), windows.get(position)
         if view is None and tensor.value is None and walk.row is None:
@@ -66,10 +78,7 @@ class Feeding:
     ) -> None:
         self.feeds, self.iterations = feeds, iterations
         lanes = dict(zip((position for position, feed in feeds.items() if feed.gather), loads))
-        self.streams = [
-            stream_of(feed.tensor, lanes[position]) if feed.gather else feed.direct_stream
-            for position, feed in feeds.items()
-        ]
+        self.streams = [feed.stream(lanes.get(position)) for position, feed in feeds.items()]
         buffered = [(n, feeds[n].gather, s) for n, s in zip(feeds, self.streams) if n in lanes]
         self.period = max([iterations, *(max(s.words, min_period) for _, _, s in buffered)])
         self.rings = {

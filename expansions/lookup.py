@@ -8,8 +8,9 @@ from functools import cached_property
 
 from onnx_fpga.expansions.feeding import Ports
 from onnx_fpga.expansions.node_engine import NodeEngine
-from onnx_fpga.expansions.table_engine import Phase, TableEngine, nearest_row
-from onnx_fpga.hardware.blocks.feeds import element_type
+from onnx_fpga.expansions.table_engine import Phase, TableEngine
+from onnx_fpga.hardware.blocks.buffer import Buffer, DramAccess
+from onnx_fpga.hardware.blocks.feeds import element_type, nearest_row
 from onnx_fpga.hardware.blocks.space import tiles
 from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir import ops
@@ -23,14 +24,25 @@ from onnx_fpga.kernel.types import WordType
 
 @dataclass(frozen=True, eq=False)
 class Lookup(TableEngine):
-    """A constant table is a ROM. A run-time table is loaded into RAM first, batch by batch."""
+    """A constant table is a ROM, or a buffer in DRAM. A run-time table is loaded into RAM first,
+    batch by batch."""
 
     op: ops.Lookup
 
     @classmethod
     def candidates(cls, target: Target, node: Node) -> Iterator[NodeEngine]:
-        if isinstance(op := node.op, ops.Lookup) and node.in_dram is None:
+        if isinstance(op := node.op, ops.Lookup):
             yield from (cls(target, node, op, lanes) for (lanes,) in tiles(op.table[2:]))
+
+    @cached_property
+    def dram(self) -> DramAccess | None:
+        """Each row is a run, and so one burst."""
+        (batch, entries, _), (table, _) = self.op.table, self.node.inputs
+        if not self.node.in_dram:
+            return None
+        word, bits = WordType(element_type(table), self.lanes), self.target.board.dram_port_bits
+        buffer = Buffer(word, self._reading.folds, batch * entries, bits, lambda: table.version(0))
+        return buffer.access(self.iterations, ())
 
     @property
     def _loading(self) -> Phase | None:
@@ -66,8 +78,11 @@ class Lookup(TableEngine):
             with self._loading.running(kernel, tick):
                 kernel.store(ram, tick.narrowed(0, depth - 1), ports.read(0))
         with self._reading.running(kernel, tick):
+            row = nearest_row(ports.read(1), entries)
+            if self.dram and (buffer := self.dram.buffer):
+                return ports.write(buffer.load(kernel, [(batch, entries), (self.op.count, 0)], row))
             nest = kernel.nest("fold", [batch, self.op.count, folds])
-            terms = (folds, nearest_row(ports.read(1), entries)), (1, nest.position(2))
+            terms = (folds, row), (1, nest.position(2))
             if (values := source.value) is None:
                 ports.write(kernel.load(ram, linear(*terms)))
             else:

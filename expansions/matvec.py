@@ -238,7 +238,7 @@ class _Choices:
         rests, no, one = np.array([False, True])[:, None, None], np.array(False), np.array(1)
         plain = is_plain & (~rests | ((rounds > 1) & (folds < settling)))
         ticks = np.where(rests, settling, folds)
-        if node.in_dram is not None or node.inputs[1].value is None:
+        if node.in_dram or node.inputs[1].value is None:
             yield family(plain, ticks, rests, one, True)
             return
         # A ROM's depth may be rounded up to a power of two.

@@ -9,15 +9,16 @@ from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from typing import Self
 
+from onnx_fpga.expansions.detour import detoured
 from onnx_fpga.expansions.engine import Engine, Knobs
 from onnx_fpga.expansions.family import Family
 from onnx_fpga.expansions.feeding import Feed, Feeding, Ports, feeds_of
-from onnx_fpga.expansions.weights import WeightReader
+from onnx_fpga.expansions.transfers import Load
 from onnx_fpga.hardware.blocks.feeds import element_type, stream_of
 from onnx_fpga.hardware.blocks.products import epilogue_dsps
 from onnx_fpga.hardware.blocks.space import Space
 from onnx_fpga.hardware.targets import Target
-from onnx_fpga.ir.block_product import BlockProduct
+from onnx_fpga.ir.feedback import Cache, Delay
 from onnx_fpga.ir.graph import Node
 from onnx_fpga.ir.ops import Lookup, Map, MatMul, Recurrent
 from onnx_fpga.ir.steps import Steps
@@ -27,8 +28,8 @@ from onnx_fpga.kernel.builder import KernelBuilder
 
 # A target may build products with a factor this narrow in logic.
 _BITS_IN_LOGIC = 4
-# An elementwise constant of this size, such as a table of positions, counts as weights.
-_LEAST_STREAMED_OPERAND = 2**16
+# A smaller tensor is not worth a DRAM port.
+LEAST_IN_DRAM = 2**12
 
 
 def grouped(engines: Iterable[NodeEngine]) -> list[Family[NodeEngine]]:
@@ -38,24 +39,40 @@ def grouped(engines: Iterable[NodeEngine]) -> list[Family[NodeEngine]]:
     return [Family.of(own, [(x.width, x.iterations) for x in own]) for own in groups.values()]
 
 
-def weights_position(node: Node) -> int | None:
-    """The position of the constant that can stream from DRAM, if a node has one."""
-    op, sizes = node.op, [x.shape.size * x.versions * (x.value is not None) for x in node.inputs]
-    if isinstance(op, Map):
-        return sizes.index(max(sizes)) if max(sizes) >= _LEAST_STREAMED_OPERAND else None
-    position = (
-        1
-        if isinstance(op, BlockProduct | MatMul | Recurrent)
-        else 0
-        if isinstance(op, Lookup)
-        else None
-    )
-    return position if position is not None and sizes[position] else None
+def placement_knobs(node: Node) -> dict[int, str]:
+    """The inputs that may lie on the chip or in DRAM, by position, with their keys in a schedule.
+    `weights` are constants, and a `buffer` is for a tensor that must be kept or reordered."""
+    op, constants = node.op, [n for n, x in enumerate(node.inputs) if x.value is not None]
+    sizes = [tensor.shape.size * tensor.versions for tensor in node.inputs]
+    if isinstance(op, MatMul | Recurrent):
+        weights = [n for n in constants if n == 1 or (n > 1 and sizes[n] >= LEAST_IN_DRAM)]
+    elif isinstance(op, Map):
+        large = (n for n in constants if sizes[n] >= LEAST_IN_DRAM)
+        weights = sorted(large, key=lambda n: -sizes[n])[:2]
+    else:
+        weights = [n for n in constants if n == 0 and isinstance(op, Lookup)]
+    if isinstance(op, MatMul) and 1 not in constants:
+        buffers = [1, *[0] * (0 in node.windows and not node.windows[0].is_window)]
+    elif isinstance(op, View):
+        buffers = [0] * (op.result.size >= op.source.size and not op.guards and not op.keeps_order)
+    else:
+        buffers = [0] * isinstance(op, Cache | Delay)
+    kinds = ("weights", weights[:2]), ("buffer", buffers)
+    return {n: knob_name(key, number) for key, own in kinds for number, n in enumerate(own)}
 
 
-def load_knob(number: int) -> str:
-    """The name in a schedule of the lanes of an engine's nth buffer."""
-    return f"load{number + 1}" if number else "load"
+def placed(node: Node) -> Knobs:
+    """Where its inputs lie, as a schedule says it. It leaves out buffers on the chip."""
+    return {
+        key: "dram" if position in node.in_dram else "chip"
+        for position, key in placement_knobs(node).items()
+        if position in node.in_dram or key.startswith("weights")
+    }
+
+
+def knob_name(key: str, number: int) -> str:
+    """The key in a schedule for the nth of several things of a kind."""
+    return f"{key}{number + 1}" if number else key
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +161,20 @@ class NodeEngine(Engine):
 
     @cached_property
     def feeds(self) -> dict[int, Feed] | None:
-        return feeds_of(self.node, self.walks, self.windows)
+        """None if the engine cannot be fed in the way that its node asks for."""
+        feeds = feeds_of(self.node, self.walks, self.windows)
+        for position in self.node.in_dram:
+            if feeds and position in feeds:
+                if not (supplied := self._from_dram(feeds[position])):
+                    return None
+                feeds[position] = supplied
+        return feeds
+
+    def _from_dram(self, feed: Feed) -> Feed | None:
+        target = self.target
+        if feed.tensor.value is None:
+            return detoured(target, feed, self.iterations)
+        return replace(feed, suppliers=lambda _: [Load.of_constant(target, feed.tensor, feed.walk)])
 
     def loading(self, loads: tuple[int, ...]) -> Self:
         """The same engine with these lanes into its buffers."""
@@ -161,19 +191,10 @@ class NodeEngine(Engine):
 
     @property
     def knobs(self) -> Knobs:
-        loads: Knobs = {load_knob(n): lanes for n, lanes in enumerate(self.loads)}
-        has_weights = isinstance(self.node.op, MatMul | Lookup | Recurrent) and any(
-            tensor.value is not None for tensor in self.node.inputs[:2]
-        )
-        has_weights |= weights_position(self.node) is not None
-        place: Knobs = {"weights": "chip" if self.node.in_dram is None else "dram"}
+        loads: Knobs = {knob_name("load", n): lanes for n, lanes in enumerate(self.loads)}
         multipliers: Knobs = {"multipliers": "logic" if self.in_logic else "dsp"}
-        return (
-            self.parallelism
-            | loads
-            | (place if has_weights else {})
-            | (multipliers if self.can_use_logic else {})
-        )
+        knobs = self.parallelism | loads | placed(self.node)
+        return knobs | multipliers if self.can_use_logic else knobs
 
     @property
     def can_use_logic(self) -> bool:
@@ -189,15 +210,9 @@ class NodeEngine(Engine):
         return self._feeding.streams
 
     @cached_property
-    def weight_reader(self) -> Engine | None:
-        feeds = self._feeding.feeds.values()
-        streamed = next((feed for feed in feeds if feed.tensor.value is not None), None)
-        return WeightReader(self.target, streamed.tensor, streamed.walk) if streamed else None
-
-    @cached_property
-    def tensor_inputs(self) -> Sequence[Stream]:
-        feeds = self._feeding.feeds.values()
-        return [stream for stream, feed in zip(self.inputs, feeds) if feed.tensor.value is None]
+    def suppliers(self) -> Mapping[int, Sequence[Engine]]:
+        ports = enumerate(zip(self._feeding.feeds.values(), self.inputs))
+        return {n: feed.suppliers(stream.lanes) for n, (feed, stream) in ports if feed.suppliers}
 
     @cached_property
     def outputs(self) -> Sequence[Stream]:

@@ -9,7 +9,7 @@ from typing import Self
 
 from onnx_fpga.expansions.engine import Engine, Knobs
 from onnx_fpga.hardware.banks import NARROWEST_BEAT_BITS
-from onnx_fpga.hardware.blocks.dram import DramAccess, beat_for
+from onnx_fpga.hardware.blocks.buffer import DramAccess, beat_for
 from onnx_fpga.hardware.blocks.feeds import stream_of
 from onnx_fpga.hardware.blocks.space import tiles
 from onnx_fpga.hardware.targets import Target

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from onnx_fpga.expansions.cache import Cache
 from onnx_fpga.expansions.engine import Engine, Knobs
-from onnx_fpga.expansions.spill import Spill
-from onnx_fpga.hardware.blocks.dram import DramAccess
+from onnx_fpga.expansions.pair import Pair
+from onnx_fpga.hardware.blocks.buffer import DramAccess
 from onnx_fpga.ir.steps import Steps
 from onnx_fpga.ir.stream import Stream
 from onnx_fpga.kernel.builder import KernelBuilder
@@ -19,11 +18,11 @@ from onnx_fpga.kernel.cost import Resources
 def repeated(engine: Engine, rounds: int) -> Engine:
     if rounds == 1:
         return engine
-    if isinstance(engine, Spill):  # Its blocks already repeat.
-        return replace(engine, stream=_lengthened(engine.stream, rounds))
-    if isinstance(engine, Cache):
-        return replace(engine, tables=rounds)
-    return Repeated(engine.target, engine, rounds)
+    return (
+        engine.in_loop(rounds)
+        if isinstance(engine, Pair)
+        else Repeated(engine.target, engine, rounds)
+    )
 
 
 def _lengthened(stream: Stream, rounds: int) -> Stream:
@@ -84,10 +83,6 @@ class Repeated(Engine):
         return self.engine.kind
 
     @property
-    def scheduled_kind(self) -> str:
-        return self.engine.scheduled_kind
-
-    @property
     def knobs(self) -> Knobs:
         return self.engine.knobs
 
@@ -101,9 +96,9 @@ class Repeated(Engine):
         return self.engine.own_depth
 
     @cached_property
-    def weight_reader(self) -> Engine | None:
-        reader = self.engine.weight_reader
-        return reader and repeated(reader, self.count)
+    def suppliers(self) -> Mapping[int, Sequence[Engine]]:
+        once = self.engine.suppliers
+        return {port: [repeated(x, self.count) for x in engines] for port, engines in once.items()}
 
     @cached_property
     def footprint(self) -> tuple[Resources, float]:

@@ -9,8 +9,8 @@ from functools import cached_property
 from onnx_fpga.expansions.engine import Knobs
 from onnx_fpga.expansions.feeding import Ports
 from onnx_fpga.expansions.node_engine import NodeEngine
-from onnx_fpga.expansions.table_engine import Phase, TableEngine, nearest_row
-from onnx_fpga.hardware.blocks.feeds import element_type
+from onnx_fpga.expansions.table_engine import Phase, TableEngine
+from onnx_fpga.hardware.blocks.feeds import element_type, nearest_row
 from onnx_fpga.hardware.blocks.space import tiles
 from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir import ops

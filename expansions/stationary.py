@@ -66,7 +66,7 @@ class Stationary(NodeEngine):
     def families(cls, target: Target, node: Node) -> Iterator[Family[NodeEngine]]:
         if not isinstance(op := node.op, ops.MatMul):
             return
-        is_spare = node.inputs[1].value is not None and node.in_dram is None and not op.tile
+        is_spare = node.inputs[1].value is not None and not node.in_dram and not op.tile
         if not (tiles := _tiles(node, op, is_spare)):
             return
         beat = target.board.dram_port_bits // (8 * node.inputs[1].dtype.itemsize)
@@ -286,7 +286,7 @@ def _bulk(node: Node, op: ops.MatMul, rows: int, prefetch: bool, shapes: Array, 
         ring = blocks(2 * rows * op.depth / inputs, inputs)
     registers = inputs * outputs * (1 + prefetch * (words > 1))
     held = ring + 2 * blocks(rows * folds, outputs) + registers / _WEIGHTS_PER_BLOCK
-    if node.in_dram is None:
+    if 1 not in node.in_dram:
         return np.asarray(held + blocks(op.depth // inputs * folds * words, word))
     loaded = np.maximum(beat, 2 ** np.ceil(np.log2(word)))
     return np.asarray(held * loaded / (loaded - loaded % word))

@@ -12,13 +12,7 @@ from onnx_fpga.ir.ops import Lookup, Scatter
 from onnx_fpga.ir.stream import Walk
 from onnx_fpga.kernel.builder import KernelBuilder
 from onnx_fpga.kernel.control import within
-from onnx_fpga.kernel.scalars import Control, Scalar
-from onnx_fpga.kernel.words import Word
-
-
-def nearest_row(index: Word, entries: int) -> Scalar:
-    """The row that an index names or, if it lies outside the table, the nearest one."""
-    return index[0].clamped(0, entries - 1).named("row").narrowed()
+from onnx_fpga.kernel.scalars import Control
 
 
 @dataclass(frozen=True, eq=False)

@@ -33,7 +33,7 @@ _PRODUCTS: WeakKeyDictionary[Node, ConstantProduct] = WeakKeyDictionary()
 
 def _wired_weights(node: Node) -> int | None:
     """How many of a node's weights are not zero, if it is a product that can be unrolled."""
-    if not isinstance(op := node.op, ops.MatMul) or op.batch > 1 or node.in_dram is not None:
+    if not isinstance(op := node.op, ops.MatMul) or op.batch > 1 or node.in_dram:
         return None
     if op.tile:
         return None

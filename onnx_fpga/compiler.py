@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -15,15 +14,15 @@ from onnx_fpga.codegen.code import Code, PipelineCode
 from onnx_fpga.errors import ScheduleError
 from onnx_fpga.hardware.boards import Board
 from onnx_fpga.hardware.targets import Target
-from onnx_fpga.ir.graph import Graph
+from onnx_fpga.ir.graph import Graph, plain
 from onnx_fpga.options import Options, Pass, PassHook
 from onnx_fpga.progress import waiting
 from onnx_fpga.reporting.estimate import estimate
-from onnx_fpga.reporting.latency import frame_latency
 from onnx_fpga.reporting.notes import design_notes
 from onnx_fpga.reporting.report import PassReport, Report
-from onnx_fpga.schedule.choices import Choices, describe
-from onnx_fpga.schedule.goals import require_clock, within_latency
+from onnx_fpga.schedule.choices import describe
+from onnx_fpga.schedule.forms import best_form
+from onnx_fpga.schedule.goals import require_clock
 from onnx_fpga.schedule.matching import matched
 from onnx_fpga.schedule.pipeline import Pipeline
 from onnx_fpga.schedule.search import schedule_graph
@@ -31,6 +30,8 @@ from onnx_fpga.transformations.graph.feedback.early_checks import hold_back_chec
 from onnx_fpga.transformations.graph.feedback.history import delay_histories
 from onnx_fpga.transformations.graph.feedback.round_constants import version_constants
 from onnx_fpga.transformations.graph.feedback.state_splitting import split_states
+from onnx_fpga.transformations.graph.forms.block_sharing import share_blocks
+from onnx_fpga.transformations.graph.forms.tiling import tile_wide_tensors
 from onnx_fpga.transformations.graph.fusion.affine_folding import fold_affine
 from onnx_fpga.transformations.graph.fusion.block_scale_fusion import fuse_block_scales
 from onnx_fpga.transformations.graph.fusion.elementwise_fusion import fuse_elementwise
@@ -48,16 +49,13 @@ from onnx_fpga.transformations.graph.layout.shared_heads import share_heads
 from onnx_fpga.transformations.graph.layout.stream_order import choose_stream_order
 from onnx_fpga.transformations.graph.layout.view_merging import merge_views
 from onnx_fpga.transformations.graph.memory.caches import append_to_caches
-from onnx_fpga.transformations.graph.memory.operand_replay import replay_long_operands
-from onnx_fpga.transformations.graph.memory.transpose_spilling import spill_transposes
-from onnx_fpga.transformations.pipeline.cache_splitting import split_caches
 from onnx_fpga.transformations.pipeline.cycle_closing import close_cycles, drain_cycles
 from onnx_fpga.transformations.pipeline.fifo_spilling import spill_fifos
 from onnx_fpga.transformations.pipeline.fork_insertion import insert_forks
 from onnx_fpga.transformations.pipeline.gearbox_insertion import insert_gearboxes
 from onnx_fpga.transformations.pipeline.kernel_fusion import fuse_to_fit
 from onnx_fpga.transformations.pipeline.link_joining import join_links
-from onnx_fpga.transformations.sharing import forms_of, shared_if_better
+from onnx_fpga.transformations.pipeline.pair_splitting import split_pairs
 
 _OBJECTS_PER_COLLECTION = 100_000
 
@@ -75,7 +73,7 @@ def graph_passes(graph: Graph, target: Target) -> list[Pass]:
     def for_board(step: Callable[[Graph, Board], Graph]) -> Pass:
         return update_wrapper(lambda graph: step(graph, target.board), step)
 
-    for_state: list[Pass] = [split_states, delay_histories, for_board(append_to_caches)]
+    for_state: list[Pass] = [split_states, delay_histories, append_to_caches]
     to_integers: list[Pass] = [
         # Transposes keep a product apart from its requantiser until streams have their order.
         choose_stream_order,
@@ -98,17 +96,29 @@ def graph_passes(graph: Graph, target: Target) -> list[Pass]:
         fuse_elementwise,
         fuse_epilogues,
         merge_views,
-        for_board(replay_long_operands),
-        for_board(spill_transposes),
         fuse_windows,
         *([hold_back_checks] if graph.state and target.has_stream_ports else []),
+        version_constants,
+        _offered(
+            update_wrapper(partial(tile_wide_tensors, target=target), tile_wide_tensors), True
+        ),
+        _offered(share_blocks, False),
     ]
+
+
+def _offered(form: Pass, goes_first: bool) -> Pass:
+    """A pass that leaves the graph as it is, and lets the search try this form of it too."""
+
+    def offer(graph: Graph) -> Graph:
+        return replace(graph, forms=(form, *graph.forms) if goes_first else (*graph.forms, form))
+
+    return update_wrapper(offer, form)
 
 
 def finish_pipeline(pipeline: Pipeline) -> Pipeline:
     connected = insert_gearboxes(insert_forks(join_links(pipeline)))
-    spilled = partial(spill_fifos, timed=lambda x: split_caches(close_cycles(x)))
-    finished = fuse_to_fit(drain_cycles(connected), spilled)
+    spilled = partial(spill_fifos, timed=close_cycles)
+    finished = split_pairs(fuse_to_fit(drain_cycles(connected), spilled))
     require_clock(finished)
     return finished
 
@@ -120,13 +130,14 @@ def transform(
     standard, changes = graph_passes(graph, target), []
     if passes is not None and not callable(passes):
         raise ScheduleError("passes must be a function from the standard passes to those to run")
-    for step in passes(standard) if passes else standard:
-        name, before, graph = getattr(step, "__name__", "pass"), _census(graph), step(graph)
+    steps = [*passes(standard)] if passes else standard
+    # No loop can be built without this one.
+    for step in steps if version_constants in steps else [*steps, version_constants]:
+        name, before, graph = getattr(step, "__name__", "pass"), graph, step(graph)
         if not isinstance(graph, Graph):
             raise ScheduleError(f"the pass {name} must return a graph, such as graph.rebuilt(...)")
-        after = _census(graph)
-        changes.append(PassReport(name, dict(before - after), dict(after - before)))
-    return version_constants(graph), changes
+        changes.append(_change(name, before, graph))
+    return graph, changes
 
 
 @contextmanager
@@ -143,49 +154,24 @@ def _rare_collections() -> Iterator[None]:
 
 @_rare_collections()
 def compile_graph(graph: Graph, options: Options) -> Compiled:
-    target, cycles, latency_ns = options.chosen_target, options.most_cycles, options.latency_ns
+    target, goal = options.chosen_target, options.goal
     with waiting("Transforming the graph"):
         graph, changes = transform(graph, target, options.passes)
-    target.require_supported(graph)
-    choices = matched(options.choices, forms_of(graph, target), target)
-
-    def schedule(form: Graph) -> Pipeline:
-        within = partial(_scheduled, form, target, options.dsps, choices=choices)
-        if latency_ns is None:
-            return within(cycles)
-        return within_latency(target.board, latency_ns, cycles, within, frame_latency)
-
-    wants_speed = cycles is None and latency_ns is None
-    built, pipeline = shared_if_better(graph, target, choices, schedule, wants_speed)
-    report = estimate(pipeline, design_notes(built, pipeline), changes)
-    return Compiled(report, describe(pipeline), PipelineCode(pipeline, graph))
-
-
-def _scheduled(
-    graph: Graph, target: Target, dsps: int | None, cycles: int | None, choices: Choices
-) -> Pipeline:
-    """The search can only guess a cycle's latency. If that leaves the design slower than `cycles`,
-    it is asked for less."""
-    if graph.state:
-        if (choices.replicas or 1) > 1:
-            raise ScheduleError(
-                f'the schedule\'s "replicas" is {choices.replicas}, but with state each frame '
-                "follows from the one before; use 1"
-            )
-        choices = replace(choices, replicas=1)
-    pipeline = schedule_graph(graph, target, dsps, cycles, choices, finish_pipeline)
-    asked = cycles
-    while asked and cycles and (taken := math.ceil(pipeline.period / pipeline.replicas)) > cycles:
-        asked = max(min(asked - (taken - cycles), asked * 15 // 16), asked // 2)
-        try:
-            pipeline = schedule_graph(graph, target, dsps, asked, choices, finish_pipeline)
-        except ScheduleError:
-            raise ScheduleError(
-                f"cycles={cycles} is out of reach on {target.board.name}: kernels on a feedback "
-                f"loop wait for each other, and the nearest design takes {taken:,} cycles a frame"
-            ) from None
-    return pipeline
+        target.require_supported(graph)
+        # A form that does not suit the model gives the graph back as it is.
+        made = ((rewrite(graph), rewrite) for rewrite in graph.forms)
+        forms = {form: x.__name__ for form, x in made if form is not graph or x is plain}
+    choices = matched(options.choices, forms, target)
+    search = partial(
+        schedule_graph, target=target, goal=goal, choices=choices, finish=finish_pipeline
+    )
+    best = best_form([*forms], target, search)
+    chosen = _change(forms[best.graph], graph, best.graph)
+    changes = [chosen if change.name == chosen.name else change for change in changes]
+    report = estimate(best.pipeline, design_notes(best.graph, best.pipeline), changes)
+    return Compiled(report, describe(best.pipeline), PipelineCode(best.pipeline, graph))
 
 
-def _census(graph: Graph) -> Counter[str]:
-    return Counter(type(node.op).__name__ for node in graph.nodes)
+def _change(name: str, before: Graph, after: Graph) -> PassReport:
+    old, new = (Counter(type(node.op).__name__ for node in x.nodes) for x in (before, after))
+    return PassReport(name, dict(old - new), dict(new - old))

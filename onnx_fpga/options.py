@@ -19,7 +19,7 @@ from onnx_fpga.hardware.targets import TARGETS, Target, find_target
 from onnx_fpga.ir.graph import Graph
 from onnx_fpga.migrations.schedules import upgraded
 from onnx_fpga.schedule.choices import Choices, ScheduleSource
-from onnx_fpga.schedule.goals import cycles_for
+from onnx_fpga.schedule.goals import Goal
 
 Pass: TypeAlias = Callable[[Graph], Graph]
 PassHook: TypeAlias = Callable[[list[Pass]], Sequence[Pass]]
@@ -69,9 +69,8 @@ class Options:
         return upgraded(Choices.read(self.schedule))
 
     @property
-    def most_cycles(self) -> int | None:
-        """What `cycles` or `fps` allows a frame."""
-        return cycles_for(self.chosen_target.board, self.cycles, self.fps)
+    def goal(self) -> Goal:
+        return Goal.of(self.chosen_target.board, self.dsps, self.cycles, self.fps, self.latency_ns)
 
     @property
     def sets_ports(self) -> bool:
@@ -83,7 +82,7 @@ class Options:
 
     def check(self) -> None:
         """Refuses, before any long work, what is wrong whatever the model."""
-        _ = self.most_cycles, self.choices
+        _ = self.goal, self.choices
 
 
 def takes_options(function: Callable[..., _Result]) -> Callable[..., _Result]:

@@ -48,7 +48,7 @@ def dram_case(frames, replicas):
             model, TINY_BOARD, dsps=64, schedule={"replicas": replicas, "layers": layers}
         )
     assert [memory.data is None for memory in design._code.program.memories].count(False) == 2
-    assert "SpillReader" in [layer.engine for layer in design.report().layers]
+    assert "Store" in [layer.engine for layer in design.report().layers]
     scale = {"s": np.array(0.5, np.float32)}
     parts = [seeded_feeds(model, seed) | scale for seed in range(frames)]
     answers = [reference(model, part) for part in parts]

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from onnx_fpga.codegen.text import identifier
-from onnx_fpga.hardware.blocks.dram import Region
+from onnx_fpga.hardware.blocks.buffer import Buffer
 from onnx_fpga.hardware.blocks.feeds import word_type
 from onnx_fpga.ir.graph import Node, Port
 from onnx_fpga.kernel.kernel import Kernel
@@ -85,14 +85,14 @@ def blueprint_of(pipeline: Pipeline) -> Blueprint:
     return Blueprint(constants, replicas, *storage, placements, kernels)
 
 
-def regions(pipeline: Pipeline) -> Mapping[tuple[Region, int], str]:
-    """The memory of each region and replica. Replicas share weights, but each spills to its own."""
-    used = [i.engine.dram.region for i in pipeline.instances if i.engine.dram]
-    names: dict[tuple[Region, int], str] = {}
+def buffers(pipeline: Pipeline) -> Mapping[tuple[Buffer, int], str]:
+    """The memory of each buffer and replica. Replicas share weights, but each spills to its own."""
+    used = [i.engine.dram.buffer for i in pipeline.instances if i.engine.dram]
+    names: dict[tuple[Buffer, int], str] = {}
     for replica in range(pipeline.replicas):
-        for region in filter(None, used):
-            kind = WEIGHTS if region.values else SPILL
-            key = region, 0 if region.values else replica
+        for buffer in filter(None, used):
+            kind = WEIGHTS if buffer.values else SPILL
+            key = buffer, 0 if buffer.values else replica
             names.setdefault(key, f"{kind}{len(names)}")
     return names
 
@@ -101,7 +101,7 @@ class _Wiring:
     """Gathers the storage of the kernels that it places."""
 
     def __init__(self, pipeline: Pipeline) -> None:
-        self._pipeline, self._regions = pipeline, regions(pipeline)
+        self._pipeline, self._buffers = pipeline, buffers(pipeline)
         self.ports: dict[str, Storage] = {}
         self.memories: dict[str, Storage] = {}
         self.channels: dict[str, Storage] = {}
@@ -138,9 +138,9 @@ class _Wiring:
         if isinstance(role, Port):
             name = self._port_names[role.name, instance.engine.kernel.stores_to_dram]
             return name, role.shape.size
-        assert dram and dram.region
-        name = self._regions[dram.region, 0 if dram.region.values else replica]
-        self.memories.setdefault(name, Storage.of(dram.beat, dram.region.beats))
+        assert dram and dram.buffer
+        name = self._buffers[dram.buffer, 0 if dram.buffer.values else replica]
+        self.memories.setdefault(name, Storage.of(dram.beat, dram.buffer.beats))
         return name, round(dram.beats_per_frame)
 
 

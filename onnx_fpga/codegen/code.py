@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx_fpga.codegen.blueprint import Blueprint, blueprint_of, regions
+from onnx_fpga.codegen.blueprint import Blueprint, blueprint_of, buffers
 from onnx_fpga.codegen.opencl.language import SOURCE
 from onnx_fpga.codegen.program import ConstantSpec, Program, TensorSpec
 from onnx_fpga.codegen.sdfg.traversal import speed_up_traversal
@@ -85,9 +85,9 @@ class PipelineCode(Code):
             for ports in (pipeline.inputs, pipeline.outputs)
         )
         weights = {
-            name: np.ascontiguousarray(region.values())
-            for (region, _), name in regions(pipeline).items()
-            if region.values
+            name: np.ascontiguousarray(buffer.image())
+            for (buffer, _), name in buffers(pipeline).items()
+            if buffer.values
         }
         dram = target.dram_bytes_per_cycle, target.has_stream_ports
         constants = tuple(

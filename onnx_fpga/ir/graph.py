@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -70,15 +70,15 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """One primitive. The op reads some inputs through `windows`, by position. `in_dram` is the
-    position of an input that is kept in DRAM: weights, or the source of a transpose."""
+    """One primitive. The op reads some inputs through `windows`, by position. `in_dram` are the
+    positions of the inputs that the search has put in DRAM."""
 
     op: Op
     inputs: tuple[Tensor, ...]
     output: Tensor
     origin: Origin
     windows: Mapping[int, View] = field(default_factory=dict)
-    in_dram: int | None = None
+    in_dram: tuple[int, ...] = ()
 
     @staticmethod
     def create(op: Op, inputs: Sequence[Tensor], origin: Origin) -> Node:
@@ -153,12 +153,18 @@ class State:
     shape: Shape
 
 
+def plain(graph: Graph) -> Graph:
+    """The form in which a graph stays as it is."""
+    return graph
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """`single_frame` is the error for a call with several frames, where the model has an unbound
     batch whose samples are not known to be independent. `constants` are the inputs that were fixed
     at compile time. `onnx_nodes` names the model's nodes, also those that left no primitive.
-    `faults` are the errors that the formulas' checks stand for, from the code 1 on."""
+    `faults` are the errors that the formulas' checks stand for, from the code 1 on. `forms`
+    are rewrites of the finished graph, which the search tries in that order."""
 
     inputs: tuple[Port, ...]
     outputs: tuple[Port, ...]
@@ -167,6 +173,7 @@ class Graph:
     constants: Mapping[str, Array] = field(default_factory=dict)
     onnx_nodes: frozenset[str] = frozenset()
     state: tuple[State, ...] = ()
+    forms: tuple[Callable[[Graph], Graph], ...] = (plain,)
     faults: tuple[str, ...] = ()
 
     @cached_property

@@ -33,6 +33,9 @@ SUCCESSORS: dict[object, Successor] = {
     "Systolic": Successor(
         None, dict.fromkeys(["rows", "inputs", "outputs", "rest", "load", "load2"])
     ),
+    "Embedding": Successor("Lookup"),
+    # What it moved is now a buffer of the layer that reads it, which the search places.
+    "Spill": Successor(None, {"lanes": None}),
 }
 
 

@@ -6,8 +6,8 @@ from operator import attrgetter
 
 from onnx_fpga.ir.graph import Node
 from onnx_fpga.ir.shape import Shape
-from onnx_fpga.reporting.latency import frame_latency
 from onnx_fpga.reporting.report import LayerReport, PassReport, Report
+from onnx_fpga.schedule.latency import frame_latency
 from onnx_fpga.schedule.pipeline import Channel, Instance, Pipeline
 from onnx_fpga.transformations.pipeline.cycle_timing import Cycle
 
@@ -18,23 +18,21 @@ def estimate(pipeline: Pipeline, notes: Sequence[str], passes: Sequence[PassRepo
     target, replicas, room = pipeline.target, pipeline.replicas, pipeline.target.room
     writers = {c: n for n, instance in enumerate(pipeline.unjoined) for c in instance.outputs}
     layers = tuple(_layer(pipeline, instance, writers) for instance in pipeline.unjoined)
-    compute = pipeline.period / replicas
     dram_bytes = sum(layer.dram_bytes for layer in layers)
-    traffic = dram_bytes / target.dram_bytes_per_cycle
     dsps = sum(layer.dsps for layer in layers) * replicas
     ram_blocks = sum(layer.ram_blocks for layer in layers) * replicas
     low, high = (sum(layer.logic_aluts[end] for layer in layers) * replicas for end in (0, 1))
     needs = zip(("DSPs", "RAM blocks", "ALUTs"), (dsps, ram_blocks, high), map(int, room))
     return Report(
         board=target.board,
-        cycles_per_frame=math.ceil(max(compute, traffic)),
+        cycles_per_frame=pipeline.cycles,
         macs_per_frame=sum(layer.macs for layer in layers),
         dsps=dsps,
         ram_blocks=ram_blocks,
         logic_aluts=(low, high),
         dram_bytes_per_frame=dram_bytes,
         replicas=replicas,
-        limited_by=pipeline.limit if compute >= traffic else "bandwidth",
+        limited_by="bandwidth" if pipeline.is_bound_by_dram else pipeline.limit,
         shortages=tuple(
             f"it needs {needed:,} {name}, {needed - available:,} more than {target.board.name} has"
             for name, needed, available in needs
@@ -49,7 +47,7 @@ def estimate(pipeline: Pipeline, notes: Sequence[str], passes: Sequence[PassRepo
         layers=layers,
         transformations=tuple(passes),
         target=target.name,
-        latency_cycles=max(frame_latency(pipeline), math.ceil(traffic)),
+        latency_cycles=frame_latency(pipeline),
     )
 
 
@@ -79,16 +77,16 @@ def _remedies(layers: Sequence[LayerReport], lacks_ram: bool, lacks_dsps: bool) 
 def _layer(pipeline: Pipeline, instance: Instance, writers: Mapping[Channel, int]) -> LayerReport:
     role, engine, used = instance.role, instance.engine, pipeline.resources_of(instance)
     stream = (instance.outputs or instance.inputs)[0].stream
-    node = role if isinstance(role, Node) else None
+    node, choice = role if isinstance(role, Node) else None, dict(instance.choice)
     low, high = (round(used.aluts * share) for share in pipeline.target.logic_range)
     shape = role.op.shape if isinstance(role, Node) else role.shape if role else [stream.size]
     return LayerReport(
         name=instance.name,
         op_type=node.origin.op_type if node else "",
-        engine=engine.kind,
+        engine=str(choice.pop("engine", engine.kind)),
         shape=Shape([size for size in shape if size > 1] or [1]) if node else Shape(shape),
         dtype=stream.dtype.name,
-        parallelism=engine.knobs,
+        parallelism=choice,
         cycles=engine.period,
         macs=node.op.multiply_adds * engine.rounds if node else 0,
         dsps=math.ceil(used.dsps),

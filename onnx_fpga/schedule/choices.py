@@ -67,11 +67,7 @@ def schedule_content(source: ScheduleSource) -> Mapping[str, Any]:
 
 def describe(pipeline: Pipeline) -> dict[str, Any]:
     """Every choice in a pipeline, in the form that `Choices.read` takes."""
-    layers = {
-        instance.name: {"engine": instance.engine.scheduled_kind, **instance.engine.knobs}
-        for instance in pipeline.unjoined
-        if instance.role
-    }
+    layers = {instance.name: instance.choice for instance in pipeline.unjoined if instance.role}
     return {"version": VERSION, "replicas": pipeline.replicas, "layers": layers}
 
 

@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from onnx_fpga.expansions.spill import Spill
+from onnx_fpga.expansions.queue import Queue
 from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir.stream import Stream
 from onnx_fpga.ir.types import FLOAT32
@@ -69,7 +69,7 @@ class Frontier:
     def _for_fifos(self) -> Amounts:
         """What is set aside once weights stream, until a design shows what its FIFOs take. Layers
         then work in tiles, so a skip connection waits for up to a frame, or else it spills."""
-        spill = Spill(self.target, Stream(FLOAT32, 1024, 1, 1), 1024, 64).cost
+        spill = Queue(self.target, Stream(FLOAT32, 1024, 1, 1), 1024, 64).cost
         blocks = aluts = traffic = 0.0
         for layer in (layer for layer in self.planner.layers if len(layer.inputs) > 1):
             bits = min(tensor.shape.size * tensor.bits for tensor in layer.inputs)
@@ -95,8 +95,16 @@ class Frontier:
             least = {x: own.footprint[0].dsps for x, own in plan.options.items()} if plan else least
         return {layer: dsps * self._replicas for layer, dsps in least.items()}
 
-    def leave_room(self, design: Design, finished: Pipeline) -> bool:
-        """Sets aside what a finished design used beyond its plan. False if nothing changes."""
+    def refit(self, design: Design, finished: Pipeline, cycles: int | None) -> bool:
+        """Learns from a finished design what its FIFOs take, on the chip and of the bandwidth.
+        False if that changes nothing."""
+        _, *shares = self.target.shares(finished.resources)
+        in_time = finished.dram_cycles <= (cycles or 1.03 * max(design.cycles, design.allowed))
+        learn = self._release_room if max(shares) <= 1 and in_time else self._leave_room
+        return learn(design, finished)
+
+    def _leave_room(self, design: Design, finished: Pipeline) -> bool:
+        """Sets aside what a finished design used beyond its plan."""
         before = self._ram_blocks, self._aluts, self._spilled_bytes
         planned, used, room = design.plan.used, finished.resources, self.room
         self._spilled_bytes = max(finished.dram_bytes - planned.dram_bytes, 0)
@@ -110,9 +118,9 @@ class Frontier:
         is_smallest = planned.ram_blocks <= self._least.ram_blocks and used.aluts <= room.aluts
         return before != (self._ram_blocks, self._aluts, self._spilled_bytes) and not is_smallest
 
-    def release_room(self, design: Design, finished: Pipeline) -> bool:
+    def _release_room(self, design: Design, finished: Pipeline) -> bool:
         """Gives back most of what was set aside for FIFOs and not used, if that is much of what
-        held the design back. False if nothing changes."""
+        held the design back."""
         planned, used, room = design.plan.used, finished.resources, self.room
         blocks, aluts = room.ram_blocks - used.ram_blocks, room.aluts - used.aluts
         spare = {"RAM": blocks / room.ram_blocks, "logic": aluts / room.aluts}

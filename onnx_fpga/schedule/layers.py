@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from onnx_fpga.errors import ScheduleError
+from onnx_fpga.expansions.block_matvec import BlockMatVec
+from onnx_fpga.expansions.cache import Cache
 from onnx_fpga.expansions.engine import Engine, Knobs
+from onnx_fpga.expansions.ports import Reader, Writer
+from onnx_fpga.hardware.targets import Target
+from onnx_fpga.ir.block_product import BlockProduct
 from onnx_fpga.ir.graph import Node, Port, Tensor
 from onnx_fpga.schedule.choices import require_known
+from onnx_fpga.schedule.placement import Placement
 
 # A kernel counts its steps in a 32-bit int.
 MAX_PERIOD = 2**30
@@ -35,7 +41,7 @@ class Layer(ABC):
     @abstractmethod
     def options(self, period: int, streams: bool) -> Sequence[Engine]:
         """Engines that take at most `period` cycles a frame, among them one with the fewest DSPs
-        of all that do. `streams` allows weights in DRAM that could be on chip."""
+        of all that do. `streams` allows DRAM for what could be on the chip."""
 
     def more_options(self, period: int, streams: bool) -> Sequence[Engine]:
         """Those, and others that may save RAM, logic or bandwidth."""
@@ -74,24 +80,43 @@ class Layer(ABC):
         return list(candidates)
 
 
-class DramLayer(Layer):
-    """A reader, a writer or a spilled transpose."""
+class PortLayer(Layer):
+    """An input or an output of the model."""
 
     def __init__(
-        self,
-        naming: Naming,
-        role: Node | Port,
-        inputs: Sequence[Tensor],
-        output: Tensor | None,
-        engines: Iterable[Engine],
-        pins: Knobs,
+        self, naming: Naming, port: Port, target: Target, is_input: bool, pins: Knobs
     ) -> None:
-        super().__init__(naming, role, inputs, output)
-        self._options = self._pinned({e: {"engine": e.kind, **e.knobs} for e in engines}, pins)
+        tensor = port.tensor
+        super().__init__(naming, port, [tensor] * (not is_input), tensor if is_input else None)
+        engines = (Reader if is_input else Writer).candidates(target, tensor)
+        self._options = self._pinned({e: e.choice for e in engines}, pins)
 
     def options(self, period: int, streams: bool) -> Sequence[Engine]:
         fast = [engine for engine in self._options if engine.period <= period]
         # Keep those with the narrowest beat, and then the least traffic: a wider beat takes more
         # DRAM ports, which cost much RAM, and padding costs bandwidth.
-        ranks = [(e.dram.beat.lanes, round(e.dram_bytes)) for e in fast if e.dram]
+        ranks = [(engine.dram.beat.lanes, round(engine.dram_bytes)) for engine in fast]
         return [engine for engine, rank in zip(fast, ranks) if rank == min(ranks)]
+
+
+class BlockLayer(Layer):
+    def __init__(self, naming: Naming, node: Node, target: Target, pins: Knobs) -> None:
+        super().__init__(naming, node, node.inputs[:1], node.output)
+        assert isinstance(node.op, BlockProduct)
+        engines = BlockMatVec.candidates(target, node, node.op)
+        self._options = self._pinned({e: e.choice for e in engines}, pins)
+
+    def options(self, period: int, streams: bool) -> Sequence[Engine]:
+        return [engine for engine in self._options if engine.period <= period]
+
+
+class CacheLayer(Layer):
+    def __init__(self, naming: Naming, node: Node, target: Target, pins: Knobs) -> None:
+        super().__init__(naming, node, node.inputs, node.output)
+        self._placement = placement = Placement(self.name, node, pins)
+        caches = (x for own in placement.nodes(True) for x in Cache.candidates(target, own))
+        self._options = self._pinned({e: e.choice for e in caches}, placement.other_pins)
+
+    def options(self, period: int, streams: bool) -> Sequence[Engine]:
+        places = [node.in_dram for node in self._placement.nodes(streams)]
+        return [x for x in self._options if x.node.in_dram in places and x.period <= period]

@@ -31,7 +31,7 @@ _SUFFIX = re.compile(rf"(/({_KINDS}))?(#\d+)?$")
 
 
 def matched(choices: Choices, forms: Iterable[Graph], target: Target) -> Choices:
-    """The choices to search with. `forms` are the ways to build the model, the plainest first.
+    """The choices to search with. `forms` are the ways to build the model, the likeliest first.
 
     Choices are carried over, with a warning, if an earlier release made them or if they name layers
     that the model's nodes no longer have. Any others are left for the search to take or refuse.
@@ -100,7 +100,7 @@ def carried_over(choices: Choices, graph: Graph, target: Target) -> tuple[Choice
     for naming, role in roles.items():
         if naming.name not in kept and _node_of(naming.name) in bereft:
             for narrowest in make_layer(naming, role, target, {}, {}).options(int(pace), False)[:1]:
-                kept[naming.name] = {"engine": narrowest.scheduled_kind, **narrowest.knobs}
+                kept[naming.name] = narrowest.choice
     return replace(choices, layers=kept, is_from_earlier_release=False), dropped
 
 

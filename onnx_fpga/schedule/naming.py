@@ -6,11 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from onnx_fpga.errors import ScheduleError
-from onnx_fpga.expansions.block_matvec import BlockMatVec
-from onnx_fpga.expansions.cache import Cache
 from onnx_fpga.expansions.engine import Knobs
-from onnx_fpga.expansions.ports import Reader, Writer
-from onnx_fpga.expansions.spill import Spill
 from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir import feedback
 from onnx_fpga.ir.block_product import BlockProduct
@@ -18,10 +14,9 @@ from onnx_fpga.ir.feedback import Stack, Unstack
 from onnx_fpga.ir.forest import Forest
 from onnx_fpga.ir.graph import Graph, Node, Origin, Port
 from onnx_fpga.ir.ops import MatMul, Recurrent
-from onnx_fpga.ir.view import View
 from onnx_fpga.schedule.choices import require_known
 from onnx_fpga.schedule.feedback import LinkLayer, with_feedback
-from onnx_fpga.schedule.layers import DramLayer, Layer, Naming
+from onnx_fpga.schedule.layers import BlockLayer, CacheLayer, Layer, Naming, PortLayer
 from onnx_fpga.schedule.node_layer import NodeLayer, signature
 from onnx_fpga.schedule.pipeline import made_unique
 
@@ -74,18 +69,11 @@ def make_layer(
         reads = naming.name.startswith(_READ)
         if role.link:
             return LinkLayer(naming, role, target, reads)
-        engines = (Reader if reads else Writer).candidates(target, role.tensor)
-        sources, result = ([], role.tensor) if reads else ([role.tensor], None)
-        return DramLayer(naming, role, sources, result, engines, pins)
-    if isinstance(role.op, View) and role.in_dram is not None:
-        spills = Spill.of_view(target, role.op, role.output)
-        return DramLayer(naming, role, role.inputs, role.output, spills, pins)
+        return PortLayer(naming, role, target, reads, pins)
     if isinstance(role.op, feedback.Cache):
-        caches = Cache.candidates(target, role, role.op)
-        return DramLayer(naming, role, role.inputs, role.output, caches, pins)
+        return CacheLayer(naming, role, target, pins)
     if isinstance(role.op, BlockProduct):
-        products = BlockMatVec.candidates(target, role, role.op)
-        return DramLayer(naming, role, role.inputs[:1], role.output, products, pins)
+        return BlockLayer(naming, role, target, pins)
     key = signature(role) + repr(pins)
     firsts.setdefault(
         key, layer := NodeLayer(naming, role, target, pins, firsts.get(key), least_unrolled)

@@ -12,7 +12,7 @@ from onnx_fpga.errors import LimitError, ScheduleError
 from onnx_fpga.expansions import families_for
 from onnx_fpga.expansions.engine import Engine, Knobs
 from onnx_fpga.expansions.family import Family
-from onnx_fpga.expansions.node_engine import NodeEngine, grouped, load_knob, weights_position
+from onnx_fpga.expansions.node_engine import NodeEngine, grouped, knob_name
 from onnx_fpga.expansions.unrolled import Unrolled, zeros
 from onnx_fpga.hardware.blocks.feeds import element_type
 from onnx_fpga.hardware.targets import Target
@@ -20,11 +20,8 @@ from onnx_fpga.ir.graph import Node
 from onnx_fpga.ir.shape import ceil_div
 from onnx_fpga.schedule.choices import require_known
 from onnx_fpga.schedule.layers import MAX_PERIOD, Layer, Naming
+from onnx_fpga.schedule.placement import Placement
 
-# Above the first, a ROM makes the source too slow to build. Below the second, weights are not worth
-# a DRAM port.
-MAX_ROM_VALUES = 2**21
-_MIN_STREAMED_VALUES = 2**12
 # The engines of a family that are weighed for anything but their DSPs: more if there are few
 # families. Each is weighed with a few of its loads.
 _ENGINES_TRIED, _ENGINES_TRIED_PER_FAMILY = 8, 2
@@ -62,15 +59,17 @@ class NodeLayer(Layer):
         least_unrolled: float = math.inf,
     ) -> None:
         super().__init__(naming, node, [t for t in node.inputs if t.value is None], node.output)
-        self._node, self._target, self._pins, self._twin = node, target, pins, twin
+        self._node, self._target, self._twin = node, target, twin
+        self._placement = Placement(self.name, node, pins)
+        self._pins = self._placement.other_pins
         is_asked = pins.get("engine") == Unrolled.__name__ or "dsp_products" in pins
         self._least_unrolled = 0 if is_asked else least_unrolled
-        self._placed: dict[int | None, list[Family[NodeEngine]]] = {}
+        self._placed: dict[tuple[int, ...], list[Family[NodeEngine]]] = {}
         self._allowed: dict[bool, list[Family[NodeEngine]]] = {}
         self._least: list[tuple[int, int, float]] = []
         self._leanest: dict[tuple[int, bool], list[NodeEngine]] = {}
         self._narrowest: dict[tuple[int, bool], list[Engine]] = {}
-        self._widths: dict[NodeEngine, list[list[int]]] = {}
+        self._widths: dict[NodeEngine, list[Sequence[int]]] = {}
         self._loaded: dict[tuple[NodeEngine, tuple[int, ...]], NodeEngine] = {}
         self._in_logic: dict[NodeEngine, NodeEngine] = {}
 
@@ -119,9 +118,9 @@ class NodeLayer(Layer):
         return self._narrowest[period, streams]
 
     def _floods_dram(self, engine: NodeEngine, period: int) -> bool:
-        """Whether its weights alone take more bandwidth than there is."""
-        reader = engine.weight_reader
-        return bool(reader and reader.dram_bytes > self._target.dram_bytes_per_cycle * period)
+        """Whether its suppliers alone take more bandwidth than there is."""
+        traffic = sum(supplier.dram_bytes for supplier in chain(*engine.suppliers.values()))
+        return traffic > self._target.dram_bytes_per_cycle * period
 
     def _fewest_dsps(self, period: int, streams: bool, wants_ties: bool) -> list[list[NodeEngine]]:
         """The engines with the fewest DSPs of their kind, each with its loads.
@@ -170,23 +169,11 @@ class NodeLayer(Layer):
             self._in_logic[option] = replace(option, in_logic=True)
         return self._in_logic[option]
 
-    def placements(self, least_streamed: float) -> list[Node]:
-        """The node with its weights on chip and, if it has that many, in DRAM."""
-        node = self._node
-        if (position := weights_position(node)) is None:
-            return [node]
-        weights, streamed = node.inputs[position], replace(node, in_dram=position)
-        size = weights.shape.size * weights.versions
-        if size > MAX_ROM_VALUES:
-            return [streamed]
-        return [node, streamed] if size >= least_streamed else [node]
-
     def _families(self, streams: bool) -> list[Family[NodeEngine]]:
         """The engines that agree with the user's choices."""
         if streams not in self._allowed:
-            least = 0 if "weights" in self._pins else _MIN_STREAMED_VALUES if streams else math.inf
             families = []
-            for node in self.placements(least):
+            for node in self._placement.nodes(streams):
                 if node.in_dram not in self._placed:
                     own = families_for(self._target, node, self._least_unrolled)
                     self._placed[node.in_dram] = list(own)
@@ -212,24 +199,23 @@ class NodeLayer(Layer):
         knobs: dict[tuple[NodeEngine, tuple[int, ...]], Knobs] = {}
         # Listing every engine's loads is slow, so the other keys narrow the field first.
         others = {k: v for k, v in self._pins.items() if not str(k).startswith("load")}
-        named = {e: {"engine": e.kind, **e.knobs} for e in engines}
+        named = {engine: engine.choice for engine in engines}
         keys = {key: None for knobs in named.values() for key in (*knobs, "load", "load2")}
         require_known(others, keys, f"layer {self.name!r} of the schedule has no key")
         for engine in self._pinned(named, others):
             for loads in product(*self._load_widths(engine)):
                 knobs[engine, loads] = named[engine] | {
-                    load_knob(n): v for n, v in enumerate(loads)
+                    knob_name("load", n): v for n, v in enumerate(loads)
                 }
         if not knobs:
             raise ScheduleError(f"layer {self.name!r} cannot read its inputs with {others}")
         return list(dict.fromkeys(engine for engine, _ in self._pinned(knobs, self._pins)))
 
-    def _load_widths(self, engine: NodeEngine) -> list[list[int]]:
+    def _load_widths(self, engine: NodeEngine) -> list[Sequence[int]]:
         """The legal input lanes for each ring. For an engine that cannot be fed it is `[[]]`, so
         that no combination exists."""
         if engine not in self._widths:
-            gathers = [feed.gather for feed in (engine.feeds or {}).values() if feed.gather]
-            widths = [gather.load_widths() for gather in gathers]
+            widths = [feed.load_widths for feed in (engine.feeds or {}).values() if feed.gather]
             self._widths[engine] = [[]] if engine.feeds is None else widths
         return self._widths[engine]
 
@@ -239,7 +225,7 @@ class NodeLayer(Layer):
             return []
         gathers, usable = [feed.gather for feed in engine.feeds.values() if feed.gather], []
         for number, (choices, gather) in enumerate(zip(widths, gathers)):
-            pinned, size = self._pins.get(load_knob(number)), gather.view.source.size
+            pinned, size = self._pins.get(knob_name("load", number)), gather.view.source.size
             fast = [n for n in choices if size // n <= period and pinned in (None, n)]
             # With a word that holds all that a port reads at once, the ring has the fewest copies.
             whole = [n for n in fast if n % gather.contiguous[1] == 0]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from onnx_fpga.expansions.engine import Engine
+from onnx_fpga.expansions.engine import Engine, Knobs
 from onnx_fpga.hardware.blocks.feeds import word_type
 from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir.graph import Node, Port
@@ -30,8 +31,8 @@ class Channel:
 @dataclass(frozen=True, eq=False)
 class Instance:
     """An engine with its channels. `name` is its key in schedules, and `label` is a short one for
-    people. `role` is the node that it computes or the port that it serves, if it is a layer. A
-    fused kernel has the `members` that were joined into it."""
+    people. `role` is the node that it computes or the port that it serves, if it is a layer, and
+    `choice` is its entry in the schedule. A fused kernel has the `members` that it joins."""
 
     name: str
     label: str
@@ -40,6 +41,7 @@ class Instance:
     outputs: tuple[Channel, ...]
     role: Node | Port | None = None
     members: tuple[Instance, ...] = ()
+    choice: Knobs = field(default_factory=dict)
 
     def helper(
         self, job: str, engine: Engine, inputs: Sequence[Channel], outputs: Sequence[Channel]
@@ -68,7 +70,8 @@ class Pipeline:
 
     A FIFO holds at most its depth and, in the steady state, at least its backlog. `limit` is what
     kept the search from a faster design. Where values come back, a channel may run backwards, and
-    the `outline` is the same pipeline with one instance for each cycle.
+    the `outline` is the same pipeline with one instance for each cycle, and for each pair. The goal
+    has `allowed` a frame that many cycles, and the FIFOs may be too short for fewer than `paced`.
     """
 
     target: Target
@@ -81,6 +84,8 @@ class Pipeline:
     limit: str = ""
     outline: Pipeline | None = None
     notes: tuple[str, ...] = ()
+    allowed: int = 0
+    paced: int = 1
 
     @cached_property
     def unjoined(self) -> list[Instance]:
@@ -101,7 +106,7 @@ class Pipeline:
     @property
     def dram_bytes(self) -> float:
         """The traffic of one frame."""
-        return sum(instance.engine.dram_bytes for instance in self.instances)
+        return sum(math.ceil(instance.engine.dram_bytes) for instance in self.unjoined)
 
     def resources_of(self, instance: Instance) -> Resources:
         """For one of `unjoined`."""
@@ -110,7 +115,7 @@ class Pipeline:
             used += self.target.overhead(replace(instance.engine.kernel, beat=None)) * -1
         return used
 
-    @property
+    @cached_property
     def resources(self) -> Resources:
         return sum(map(self.resources_of, self.unjoined), Resources()) * self.replicas
 
@@ -126,4 +131,18 @@ class Pipeline:
     @cached_property
     def period(self) -> int:
         """The cycles that the slowest kernel, or feedback loop, takes for a frame."""
-        return max((x.engine.period for x in (self.outline or self).instances), default=1)
+        return max([self.paced, *(x.engine.period for x in (self.outline or self).instances)])
+
+    @property
+    def dram_cycles(self) -> float:
+        """The time that DRAM takes for a frame's traffic."""
+        return self.dram_bytes / self.target.dram_bytes_per_cycle
+
+    @property
+    def is_bound_by_dram(self) -> bool:
+        return self.dram_cycles > self.period / self.replicas
+
+    @cached_property
+    def cycles(self) -> int:
+        """The frame time of the whole design."""
+        return math.ceil(max(self.period / self.replicas, self.dram_cycles))

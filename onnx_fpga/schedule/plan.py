@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,9 @@ import numpy as np
 from onnx_fpga.expansions.engine import SHALLOW, Engine
 from onnx_fpga.expansions.fork import Fork
 from onnx_fpga.expansions.gearbox import Gearbox
-from onnx_fpga.expansions.node_engine import weights_position
 from onnx_fpga.hardware.blocks.feeds import word_type
 from onnx_fpga.hardware.targets import Target
-from onnx_fpga.ir.graph import Node, Tensor
+from onnx_fpga.ir.graph import Tensor
 from onnx_fpga.ir.stream import Stream
 from onnx_fpga.ir.types import Array
 from onnx_fpga.kernel.cost import Resources
@@ -56,16 +56,22 @@ class Plan:
         channels: dict[Tensor, Channel] = {}
         instances = []
         for layer, chosen in self.options.items():
-            engine, inputs = layer.own(chosen, min_period), [channels[t] for t in layer.inputs]
+            engine, tensors = layer.own(chosen, min_period), iter(layer.inputs)
             outputs = tuple(map(Channel, engine.outputs))
-            instance = Instance(layer.name, layer.label, engine, (), outputs, layer.role)
-            if reader := engine.weight_reader:
-                instances.append(
-                    instance.helper("weights", reader, [], [Channel(reader.outputs[0])])
-                )
-                assert isinstance(layer.role, Node)
-                before = layer.role.inputs[: weights_position(layer.role)]
-                inputs.insert(sum(x.value is None for x in before), *instances[-1].outputs)
+            instance = Instance(
+                layer.name, layer.label, engine, (), outputs, layer.role, choice=engine.choice
+            )
+            inputs: list[Channel] = []
+            for port in range(len(engine.inputs)):
+                suppliers = engine.suppliers.get(port, ())
+                is_constant = suppliers and not suppliers[0].inputs
+                arriving = [] if is_constant else [channels[next(tensors)]]
+                for supplier in suppliers:
+                    job = "weights" if is_constant else supplier.kind.lower()
+                    sent = [Channel(supplier.outputs[0])]
+                    instances.append(instance.helper(job, supplier, arriving, sent))
+                    arriving = sent
+                inputs += arriving
             instances.append(replace(instance, inputs=tuple(inputs)))
             if layer.output:
                 channels[layer.output] = outputs[0]
@@ -74,7 +80,7 @@ class Plan:
 
 @dataclass(frozen=True, eq=False)
 class Menu:
-    """Every layer's options for one frame time. With `streams`, more weights may be in DRAM."""
+    """Every layer's options for one frame time. With `streams`, more may lie in DRAM."""
 
     options: dict[Layer, list[Engine]]
     knapsack: Knapsack
@@ -161,9 +167,8 @@ class Planner:
 
     def _usage(self, layer: Layer, option: Engine, hosts: bool) -> tuple[float, ...]:
         used, dram_bytes = option.footprint
-        if reader := option.weight_reader:
-            used += self._saving(reader, hosts)
-        used += self._saving(option, hosts)
+        for engine in (option, *chain(*option.suppliers.values())):
+            used += self._saving(engine, hosts)
         if layer.output and (copies := self._readers[layer.output]) > 1:
             if (key := (_any_size(option.outputs[0]), copies, hosts)) not in self._forks:
                 fork = Fork(self._target, option.outputs[0], copies)

@@ -1,4 +1,4 @@
-"""Serves `dsps=` and `cycles=`: finds the frame time, the replicas, and where weights live.
+"""Serves `dsps=` and `cycles=`: finds the frame time, the replicas, and what lies in DRAM.
 
 The fewest DSPs that reach a frame time are a sum over the layers, and can only fall as the time
 grows. So bisection finds the least time that a budget allows, exactly. If the design for it is too
@@ -8,9 +8,8 @@ large for the chip in another way, slower ones are tried, with more options.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from numbers import Integral
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from onnx_fpga.errors import LimitError, ScheduleError
 from onnx_fpga.hardware.targets import Target
@@ -19,6 +18,7 @@ from onnx_fpga.ir.graph import Graph
 from onnx_fpga.progress import waiting
 from onnx_fpga.schedule.choices import Choices
 from onnx_fpga.schedule.frontier import BANDWIDTH, COMPUTE, Design, Frontier
+from onnx_fpga.schedule.goals import Candidate, Goal
 from onnx_fpga.schedule.layers import MAX_PERIOD, Layer
 from onnx_fpga.schedule.naming import layers_of
 from onnx_fpga.schedule.pipeline import Pipeline
@@ -45,75 +45,67 @@ _SLOWER, _CHEAPER = 1.1, 0.8
 def schedule_graph(
     graph: Graph,
     target: Target,
-    dsps: int | None,
-    cycles: int | None,
+    goal: Goal,
     choices: Choices,
     finish: Callable[[Pipeline], Pipeline],
-) -> Pipeline:
-    """`finish` adds forks, gearboxes and FIFOs. The search cannot know the size of the FIFOs, so
-    if they overfill the chip, it runs again with that much less room, or with more if they leave
-    much of it idle."""
-    for name, value, least in (("dsps", dsps, 0), ("cycles", cycles, 1)):
-        is_whole = isinstance(value, Integral) and not isinstance(value, bool)
-        if value is not None and is_whole and int(value).bit_length() > 64:
-            raise ScheduleError(f"{name} is too large: use a whole number below 2**64")
-        if value is not None and not (is_whole and value >= least):
-            raise ScheduleError(f"{name} is {value!r}: use a whole number, {least} or more")
+) -> Candidate:
+    """The best design for one form of a graph, which may miss the goal. `finish` adds forks,
+    gearboxes and FIFOs to a planned pipeline."""
     with waiting("Searching for a schedule"):
-        search = _Search(graph, target, dsps, cycles, choices)
-        attempts: list[_Attempt] = []
-        for _ in range(_REFITS):
-            design = search.smallest(int(cycles)) if cycles else search.fastest()
-            attempts.append(attempt := _attempt(graph, search.frontier, design, cycles, finish))
-            refit = search.frontier.release_room if attempt.is_final else search.frontier.leave_room
-            if not refit(design, attempt.pipeline):
-                break
-        best = min(attempts, key=lambda attempt: (max(attempt.load, 1), attempt.cycles))
-        notes = () if cycles else search.cheaper(best.design)
-    if cycles and (traffic := best.pipeline.dram_bytes / target.dram_bytes_per_cycle) > cycles:
-        raise ScheduleError(
-            f"cycles={cycles} is out of reach on {target.board.name}: with what spills to DRAM, "
-            f"its bandwidth allows no fewer than {math.ceil(traffic)} cycles a frame"
-        )
-    return replace(best.pipeline, limit=best.design.limit, notes=notes)
+        found = list(_candidates(graph, target, goal, goal.frame_time, choices, finish))
+        if goal.frame_time and (found[-1].lateness > 1 or found[-1].obstacle):
+            # More lanes can mean longer waits, so the design without a goal may be the quickest.
+            untimed = _candidates(graph, target, goal, None, choices, finish)
+            found += (replace(own, obstacle=found[0].obstacle) for own in untimed)
+    return min(found, key=lambda candidate: candidate.rank)
 
 
-@dataclass(frozen=True)
-class _Attempt:
-    """`load` is the largest share that the finished design takes of what it may."""
-
-    design: Design
-    pipeline: Pipeline
-    load: float
-    cycles: float
-    is_final: bool
-
-
-def _attempt(
+def _candidates(
     graph: Graph,
-    frontier: Frontier,
-    design: Design,
-    cycles: int | None,
+    target: Target,
+    goal: Goal,
+    asked: int | None,
+    choices: Choices,
     finish: Callable[[Pipeline], Pipeline],
-) -> _Attempt:
-    target = frontier.target
-    instances = design.plan.connect()
-    try:
-        pipeline = finish(Pipeline(target, graph.inputs, graph.outputs, instances, design.replicas))
-    except LimitError as error:
-        is_starved = design.limit == COMPUTE and design.dsps < target.room.dsps / 2
-        more = ", or more DSPs for wider words" if is_starved else ""
-        raise LimitError(
-            f"{error}; use smaller shapes{', or fewer cycles' if cycles else more}"
-        ) from None
-    used, room = pipeline.resources, frontier.room
-    traffic = pipeline.dram_bytes / target.dram_bytes_per_cycle
-    load = max(
-        used.ram_blocks / room.ram_blocks, used.aluts / room.aluts, traffic / (cycles or math.inf)
-    )
-    # Spills may take the bandwidth that the plan had counted on.
-    is_final = load <= 1 and traffic <= (cycles or 1.03 * max(design.cycles, design.allowed))
-    return _Attempt(design, pipeline, load, max(design.cycles, traffic), is_final)
+) -> Iterator[Candidate]:
+    """The search knows neither the FIFOs' sizes nor how long kernels wait for each other. So each
+    design is finished and measured, and the search is asked again: with less room if the FIFOs
+    overfill the chip, with more if they leave it idle, or for fewer cycles if it is late."""
+    search, refits = _Search(graph, target, goal.dsps, asked, choices), 1
+    while True:
+        design, obstacle = search.smallest(asked) if asked else (search.fastest(), "")
+        planned = Pipeline(
+            target, graph.inputs, graph.outputs, design.plan.connect(), design.replicas
+        )
+        if asked and not goal.latency:
+            planned = replace(planned, allowed=asked * design.replicas)
+        try:
+            pipeline = finish(planned)
+        except LimitError as error:
+            is_starved = design.limit == COMPUTE and design.dsps < target.room.dsps / 2
+            more = ", or more DSPs for wider words" if is_starved else ""
+            raise LimitError(
+                f"{error}; use smaller shapes{', or fewer cycles' if asked else more}"
+            ) from None
+        notes = () if goal.frame_time else search.cheaper(design)
+        pipeline = replace(pipeline, limit=design.limit, notes=notes)
+        yield (candidate := Candidate(goal, graph, pipeline, obstacle))
+        if refits < _REFITS and search.frontier.refit(design, pipeline, asked):
+            refits += 1
+        elif asked and asked > 1 and candidate.lateness > 1 and not obstacle:
+            asked = _tightened(asked, candidate)
+            search, refits = _Search(graph, target, goal.dsps, asked, choices), 1
+        else:
+            return
+
+
+def _tightened(asked: int, late: Candidate) -> int:
+    """The cycles to ask for next, after a design that was too slow."""
+    (_, cycles, latency), taken = late.goal, late.pipeline.cycles
+    if latency and late.latency > latency:
+        # Latency falls with the frame time, though less than in proportion.
+        return max(int(min(asked, taken) * min(latency / late.latency, 0.8)), 1)
+    return max(min(asked - (taken - (cycles or 0)), asked * 15 // 16), asked // 2)
 
 
 def _neediest(needs: Mapping[Layer, float]) -> str:
@@ -127,13 +119,19 @@ class _Search:
     ) -> None:
         self._graph, self._target, room = graph, target, target.room
         is_default = dsps is None and cycles is None
-        self._is_default, self._pinned_replicas = is_default, choices.replicas
+        self._is_default = is_default
+        self._pinned_replicas = 1 if graph.state else choices.replicas
+        if graph.state and (choices.replicas or 1) > 1:
+            raise ScheduleError(
+                f'the schedule\'s "replicas" is {choices.replicas}, but with state each frame '
+                "follows from the one before; use 1"
+            )
         if (choices.replicas or 1) > target.max_replicas:
             raise ScheduleError(
                 f'the schedule\'s "replicas" is {choices.replicas}, but {target.name} has one '
                 "pipeline; use 1, and more lanes"
             )
-        asked = target.default_dsps if is_default else room.dsps if dsps is None else int(dsps)
+        asked = target.default_dsps if is_default else room.dsps if dsps is None else dsps
         self._dsps: float = min(asked, room.dsps)
         # A DSP budget stands for a share of the chip, so it also caps the products moved to logic.
         in_logic = math.inf if cycles else max(self._dsps * _LOGIC_SHARE, _LEAST_IN_LOGIC)
@@ -189,20 +187,17 @@ class _Search:
             share = least(period) - 1
         return None
 
-    def smallest(self, cycles: int) -> Design:
+    def smallest(self, cycles: int) -> tuple[Design, str]:
+        """If no design takes so few cycles, it gives the fastest, and what stands in the way."""
         for replicas in (counts := self._replica_counts()):
             if design := self.frontier.design(cycles * replicas, replicas, self._dsps):
-                return replace(design, limit="the cycles asked for")
+                return replace(design, limit="the cycles asked for"), ""
         if (best := self.fastest()).cycles <= cycles:
-            return best
+            return best, ""
         least = self.frontier.planner.least_dsps
         replicas = next((n for n in counts if least(cycles * n) < math.inf), counts[0])
         lacks = self.frontier.shortages(cycles * replicas, replicas, self._dsps)
-        raise ScheduleError(
-            f"cycles={cycles} is out of reach on {self._target.board.name}: "
-            f"{'; '.join(lacks.values())}. The fastest design takes {math.ceil(best.cycles)} "
-            f"cycles a frame, with {math.ceil(best.dsps)} DSPs"
-        )
+        return best, "; ".join(lacks.values())
 
     def cheaper(self, design: Design) -> tuple[str, ...]:
         """A note, if the last of a design's speed takes many of its DSPs."""

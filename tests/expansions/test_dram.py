@@ -28,13 +28,13 @@ def test_weights_stream_and_are_reused_across_pixels(runner):
     design = build(CONVOLUTION, runner, board=tiny(200))
     report, weights = design.report(), 160 * 96 * 9
     assert report.fits
-    assert {"WeightReader", "Stationary"} <= set(engines(design))
+    assert {"Load", "Stationary"} <= set(engines(design))
     assert len(design.source) < weights / 4
     assert weights * 4 < report.dram_bytes_per_frame <= weights * 4 * 64 / 4
 
 
 def test_weights_stay_on_chip_when_they_fit():
-    assert "WeightReader" not in engines(onnx_fpga.compile(CONVOLUTION))
+    assert "Load" not in engines(onnx_fpga.compile(CONVOLUTION))
 
 
 def test_the_estimate_and_the_count_respect_bandwidth():
@@ -54,7 +54,9 @@ def test_the_report_says_when_compute_binds():
 def test_an_embedding_table_is_read_by_index(runner):
     model = parse_model("g (int64[2, 5] i) => (y) { y = Gather(table, i) }", table=(4000, 20))
     design = build(model, runner, board=tiny(120))
-    assert "Embedding" in engines(design)
+    assert [x.parallelism["weights"] for x in design.report().layers if x.engine == "Lookup"] == [
+        "dram"
+    ]
     assert design.report().fits
 
 
@@ -62,7 +64,7 @@ def test_an_embedding_table_is_read_by_index(runner):
 def test_a_transpose_spills(runner):
     model = parse_model("g (float[200, 3, 120] x) => (y) { y = Transpose<perm = [2, 1, 0]>(x) }")
     design = build(model, runner, board=tiny(200))
-    assert {"SpillWriter", "SpillReader"} <= set(engines(design))
+    assert {"Store", "Load"} <= set(engines(design))
     assert design.report().fits
     again = onnx_fpga.compile(model, board=tiny(200), schedule=design.schedule)
     assert again.schedule == design.schedule
@@ -76,7 +78,7 @@ def test_a_skip_connection_spills(runner):
         "g (float[100, 1024] x) => (y) { m = ReduceMean(x) y = Sub(x, m) }", opset=18
     )
     design = build(model, runner, board=tiny(160))
-    assert {"SpillWriter", "SpillReader"} <= set(engines(design))
+    assert {"Store", "Load"} <= set(engines(design))
     assert design.report().fits
     # More frames than the ring in DRAM holds, so that its blocks are reused.
     x = np.random.default_rng(0).standard_normal((7, 100, 1024), np.float32)
@@ -111,5 +113,5 @@ def test_batched_and_recurrent_weights_stream(model):
     layers = onnx_fpga.compile(model).schedule["layers"]
     pins = {name: {"weights": "dram"} for name, knobs in layers.items() if "weights" in knobs}
     design = build(model, schedule={"layers": pins})
-    assert engines(design).count("WeightReader") == len(pins) > 0
+    assert engines(design).count("Load") == len(pins) > 0
     assert_keeps_its_estimate(design)

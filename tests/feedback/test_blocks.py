@@ -40,7 +40,9 @@ def stack(block=_BLOCK, count=5, size=8, inputs="", outputs="", own=None, start=
 
 
 def rounds_of(design):
-    return {x.name: x.rounds for x in design.report().layers if x.engine in ("MatVec", "Systolic")}
+    return {
+        x.name: x.rounds for x in design.report().layers if x.engine in ("MatVec", "Stationary")
+    }
 
 
 def shared(model):
@@ -175,7 +177,7 @@ def test_each_round_streams_its_own_weights(runner):
     )
     schedule = {"layers": {"product0": {"weights": "dram"}}, "replicas": 1}
     design = onnx_fpga.compile(model, dsps=5, schedule=schedule)
-    assert rounds_of(design) == {"product0": 6} and "WeightReader" in engines(design)
+    assert rounds_of(design) == {"product0": 6} and "Load" in engines(design)
     assert_sound(design, model, runner)
 
 
@@ -219,9 +221,19 @@ def places(number):
 
 
 @pytest.fixture
-def no_room_for_state(monkeypatch):
-    monkeypatch.setattr(caches, "MAX_STATE_SHARE", 0)
+def small_caches(monkeypatch):
     monkeypatch.setattr(caches, "_LEAST_ELEMENTS", 0)
+
+
+def with_caches_in(place, model, **options):
+    """The options, and a schedule that puts every cache in this place."""
+    layers = onnx_fpga.compile(model, **options).schedule["layers"]
+    pins = {name: {"buffer": place} for name, own in layers.items() if own["engine"] == "Cache"}
+    assert pins
+    return options | {"schedule": {"layers": pins}}
+
+
+PLACES = pytest.mark.parametrize("place", ["chip", "dram"])
 
 
 @pytest.mark.parametrize("form", [_SCATTERED, _BLENDED])
@@ -243,39 +255,46 @@ def test_shared_blocks_keep_a_state_each(form):
         (_TWO_ROWS, 1, "simulator"),
     ],
 )
-def test_a_large_cache_is_appended_to_in_dram(form, count, runner, no_room_for_state):
+@PLACES
+def test_a_cache_takes_only_its_new_rows(form, count, runner, place, small_caches):
     model, state = with_caches(form, count)
-    design = onnx_fpga.compile(model, state=state, dsps=8)
-    (writer,) = [x for x in design.report().layers if x.engine == "CacheWriter"]
-    assert writer.dram_bytes == count * 2 * 16 * 4 * (1 + (form is _TWO_ROWS))
+    design = onnx_fpga.compile(model, **with_caches_in(place, model, state=state, dsps=8))
+    stored = [x.dram_bytes for x in design.report().layers if x.engine == "Store"]
+    assert stored == [count * 2 * 16 * 4 * (1 + (form is _TWO_ROWS))] * (place == "dram")
+    assert design.simulate().cycles_per_frame <= design.report().cycles_per_frame
     # A Where changes nothing at a position outside the cache.
     inputs = (lambda n: {"at": np.array([[3 * n % 8 - 1]])}) if form is _SELECTED else places
     assert_streams(design, streamed_frames(model, state, 9, inputs), runner)
 
 
 @pytest.mark.parametrize("runner", RUNNERS)
-def test_kernels_on_a_loop_have_guests_where_logic_is_short(runner, no_room_for_state, monkeypatch):
+def test_kernels_on_a_loop_have_guests_where_logic_is_short(runner, small_caches, monkeypatch):
     monkeypatch.setattr(compiler, "fuse_to_fit", lambda x, finish: finish(fuse_kernels(x, True)))
     design = streaming(*with_caches(_SCATTERED, 8), runner=runner, inputs=places, dsps=8)
     assert any(x.is_joined and x.rounds == 8 for x in design.report().layers)
     assert_keeps_its_estimate(design)
 
 
-def test_a_design_with_a_cache_is_saved_and_verified(no_room_for_state, tmp_path):
+@PLACES
+def test_a_design_with_a_cache_is_saved_and_verified(place, small_caches, tmp_path):
     model, state = with_caches(_SHIFTED, 8)
-    onnx_fpga.compile(model, state=state, dsps=8).save(tmp_path / "saved")
+    options = with_caches_in(place, model, state=state, dsps=8)
+    onnx_fpga.compile(model, **options).save(tmp_path / "saved")
     loaded = onnx_fpga.load(tmp_path / "saved")
-    assert "CacheReader" in engines(loaded)
+    assert ("Store" in engines(loaded)) == (place == "dram")
     assert_streams(loaded, streamed_frames(model, state, 7, places))
     loaded.verify(model=model, runner="simulator")
 
 
-def test_a_cache_in_verilog_is_cleared_by_the_reset(no_room_for_state):
+@PLACES
+def test_a_cache_in_verilog_is_cleared_by_the_reset(place, small_caches):
     text = """g (int16[2, 1, 16] x, int16[2, 4, 16] h) => (all, hn) {
         all = Concat<axis = 1>(h, x)  hn = Slice(all, one, far, one) }"""
     model = parse_model(text, one=np.array([1]), far=np.array([9]))
-    design = streaming(model, STATE, runner="rtl", target="verilog", board="de10_nano")
-    assert "CacheReader" in engines(design)
+    design = streaming(
+        model, runner="rtl", **with_caches_in(place, model, state=STATE, board="de10_nano")
+    )
+    assert ("Store" in engines(design)) == (place == "dram")
 
 
 @pytest.mark.parametrize(

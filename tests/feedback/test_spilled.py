@@ -10,7 +10,6 @@ from streams import STATE, assert_streams, streamed_frames, streaming
 
 import onnx_fpga
 from onnx_fpga.hardware.boards import BOARDS
-from onnx_fpga.transformations.graph.memory import operand_replay
 
 
 def with_ram(blocks, like="pac_s10"):
@@ -29,7 +28,7 @@ def fading_model():
 @pytest.mark.parametrize("runner", RUNNERS)
 def test_a_large_state_goes_round_through_dram(runner):
     design = streaming(fading_model(), STATE, runner=runner, board=with_ram(150), cycles=20_000)
-    assert design.report().fits and "StateReader" in engines(design)
+    assert design.report().fits and "Store" in engines(design)
 
 
 def test_state_in_dram_keeps_its_estimate_and_is_saved_and_verified(tmp_path):
@@ -54,7 +53,7 @@ def test_a_line_of_frames_in_dram_as_verilog():
     )
     board = with_ram(32, "de10_nano")
     design = streaming(model, STATE, 9, "rtl", target="verilog", board=board)
-    assert design.report().fits and "StateReader" in engines(design)
+    assert design.report().fits and "Store" in engines(design)
 
 
 def test_what_waits_in_a_loop_spills():
@@ -67,7 +66,7 @@ def test_what_waits_in_a_loop_spills():
         first=np.array([0]),
     )
     design = onnx_fpga.compile(model, board=with_ram(270), cycles=200_000)
-    assert design.report().fits and "SpillReader" in engines(design)
+    assert design.report().fits and "Store" in engines(design)
     assert_sound(design, model, "simulator")
     assert design.simulate().cycles_per_frame <= design.report().cycles_per_frame <= 200_000
 
@@ -81,10 +80,10 @@ def attention(length, blocks=1):
 
 
 @pytest.mark.parametrize("runner", RUNNERS)
-def test_long_attention_replays_its_keys_and_values_from_dram(runner, monkeypatch):
-    monkeypatch.setattr(operand_replay, "_MAX_SHARE", 1 / 5000)
-    design = build(attention(48), runner, dsps=64)
-    replays = [x for x in design.report().layers if x.engine == "SpillReader"]
+def test_long_attention_replays_its_keys_and_values_from_dram(runner):
+    pins = {name: {"buffer": "dram", "rows": 4} for name in ("MatMul_s0", "MatMul_x1")}
+    design = build(attention(48), runner, dsps=64, schedule={"layers": pins})
+    replays = [x for x in design.report().layers if x.engine == "Load"]
     assert [x.dram_bytes for x in replays] == [12 * 2 * 48 * 32 * 4] * 2
     assert_keeps_its_estimate(design)
 
@@ -98,4 +97,4 @@ def test_attention_fits_a_board_that_could_not_hold_one_heads_keys():
 def test_a_large_elementwise_constant_streams():
     model = parse_model("g (float[256, 256] x) => (y) { y = Sub(places, x) }", places=(256, 256))
     design = build(model, board=with_ram(140))
-    assert design.report().fits and "WeightReader" in engines(design)
+    assert design.report().fits and "Load" in engines(design)

@@ -25,7 +25,7 @@ def test_weights_stream_through_one_port(tmp_path):
     )  # fmt: skip
     pins = {name: {"weights": "dram"} for name in "ab"}
     design = to_verilog(model, board="de10_nano", dsps=8, schedule={"layers": pins})
-    assert engines(design).count("WeightReader") == 2
+    assert engines(design).count("Load") == 2
     assert_sound_in_rtl(design, model)
     assert_no_slower_than_estimated(design)
     design.export_verilog(tmp_path)
@@ -34,17 +34,17 @@ def test_weights_stream_through_one_port(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "weights", "engine"),
+    ("text", "weights"),
     [
-        ("g (int64[2, 5] x) => (y) { y = Gather(t, x) }", {"t": (4000, 20)}, "Embedding"),
-        ("g (float[100, 3, 120] x) => (y) { y = Transpose(x) }", {}, "SpillWriter"),
-        ("g (float[60, 1024] x) => (y) { m = ReduceMax(x) y = Max(x, m) }", {}, "SpillWriter"),
+        ("g (int64[2, 5] x) => (y) { y = Gather(t, x) }", {"t": (4000, 20)}),
+        ("g (float[100, 3, 120] x) => (y) { y = Transpose(x) }", {}),
+        ("g (float[60, 1024] x) => (y) { m = ReduceMax(x) y = Max(x, m) }", {}),
     ],
     ids=["embedding", "transpose", "skip"],
 )
-def test_what_does_not_fit_goes_to_dram(text, weights, engine):
+def test_what_does_not_fit_goes_to_dram(text, weights):
     model = parse_model(text, **weights)
     design = to_verilog(model, board=tiny(120))
-    assert engine in engines(design)
+    assert design.report().fits and design.report().dram_bytes_per_frame
     assert_sound_in_rtl(design, model)
     assert_no_slower_than_estimated(design)

@@ -1,8 +1,5 @@
 """Each graph pass alone, or after only the passes that it needs, against onnxruntime."""
 
-from functools import partial
-from itertools import permutations
-
 import numpy as np
 import pytest
 from designs import assert_sound, build, engines
@@ -25,7 +22,6 @@ from onnx_fpga.transformations.graph.layout.on_chip_constants import constants_t
 from onnx_fpga.transformations.graph.layout.reshape_elimination import eliminate_reshapes
 from onnx_fpga.transformations.graph.layout.stream_order import choose_stream_order
 from onnx_fpga.transformations.graph.layout.view_merging import merge_views
-from onnx_fpga.transformations.graph.memory.transpose_spilling import spill_transposes
 
 ORDERED = eliminate_reshapes, choose_stream_order
 SHARED_RESHAPE = parse_model(
@@ -137,17 +133,6 @@ def test_padding_merges_into_the_window_and_the_window_into_the_product():
     )  # fmt: skip
     assert kinds(transformed(model, *ORDERED, merge_views)) == ["View", "MatMul"]
     assert kinds(transformed(model, *ORDERED, merge_views, fuse_windows)) == ["MatMul"]
-
-
-@pytest.mark.parametrize("order", list(permutations(range(3)))[2:])
-def test_a_large_transpose_goes_through_dram_in_runs(order):
-    model = parse_model(
-        f"g (float[24, 3, 40] x) => (y) {{ y = Transpose<perm = {list(order)}>(x) }}"
-    )
-    board = Board("tiny", 10**5, 10, ram_blocks=24, dram_gb_per_s=10)
-    graph = transformed(model, *ORDERED, partial(spill_transposes, board=board))
-    (spilled,) = (node.op for node in graph.nodes if node.in_dram is not None)
-    assert spilled.source[-1] == spilled.result[-1] >= 8
 
 
 @pytest.mark.parametrize("seed", range(150))

@@ -7,12 +7,11 @@ from dataclasses import replace
 
 import networkx as nx
 
-from onnx_fpga.expansions.cache import Cache
 from onnx_fpga.expansions.engine import Engine
 from onnx_fpga.expansions.feedback import Carry, Delay
 from onnx_fpga.expansions.gearbox import Gearbox
+from onnx_fpga.expansions.pair import Pair
 from onnx_fpga.expansions.repeated import Repeated
-from onnx_fpga.expansions.spill import Spill
 from onnx_fpga.schedule.pipeline import Channel, Instance, Pipeline
 from onnx_fpga.transformations.pipeline.cycle_timing import Cycle, returning, timed_cycle
 from onnx_fpga.transformations.pipeline.fifo_sizing import size_fifos
@@ -53,11 +52,6 @@ def cycles_by_member(pipeline: Pipeline) -> dict[Instance, set[Instance]]:
     flows = (_flow(pipeline.instances, follows) for follows in (lambda x: True, _is_no_state))
     cycles = (x for flow in flows for x in nx.strongly_connected_components(flow) if len(x) > 1)
     return {member: cycle for cycle in cycles for member in cycle}
-
-
-def is_buffer(instance: Instance) -> bool:
-    """Whether it will become two kernels around DRAM, and so has no kernel of its own."""
-    return isinstance(instance.engine, Spill | Cache)
 
 
 def cycles_of(outline: Pipeline) -> list[Cycle]:
@@ -119,7 +113,7 @@ def _rounds(cycle: Collection[Instance]) -> int:
 
 def _drained(instance: Instance, rounds: int) -> Engine:
     engine = instance.engine
-    if is_buffer(instance) or not engine.kernel.tail:
+    if isinstance(engine, Pair) or not engine.kernel.tail:
         return engine
     if isinstance(engine, Repeated) and engine.count == rounds:
         return replace(engine, drains=True)

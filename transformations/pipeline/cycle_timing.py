@@ -14,8 +14,8 @@ import numpy as np
 from onnx_fpga.errors import LimitError
 from onnx_fpga.expansions.engine import Engine
 from onnx_fpga.expansions.feedback import Carry, Delay
+from onnx_fpga.expansions.queue import Queue
 from onnx_fpga.expansions.repeated import Repeated
-from onnx_fpga.expansions.spill import Spill
 from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir.shape import ceil_div
 from onnx_fpga.ir.steps import Steps
@@ -94,7 +94,7 @@ class _Member:
         engine, self.back, self.lag = instance.engine, returning(instance), 0
         self.latency, self.period = engine.latency, engine.period // rounds
         self.first: Channel | None = None
-        self.is_delay, self.is_spill = isinstance(engine, Delay), isinstance(engine, Spill)
+        self.is_delay, self.is_spill = isinstance(engine, Delay), isinstance(engine, Queue)
         if isinstance(engine, Delay):
             self.lag = engine.frames * rounds
         if isinstance(engine, Repeated) and engine.count == rounds:
@@ -248,8 +248,7 @@ def _waiting_for_dram(
     """What a round gains where its kernels together ask more of DRAM than it gives."""
     changes: Counter[int] = Counter()
     for x in instances:
-        engines = x.engine, x.engine.weight_reader
-        if moved := sum(engine.dram_bytes for engine in engines if engine) / rounds:
+        if moved := (x.engine.dram_bytes + x.engine.weight_bytes) / rounds:
             times = [table.read[c] for c in x.inputs if c in table.read]
             times += [table.sent[c] for c in x.outputs]
             start, stop = min(int(t.min()) for t in times), max(int(t.max()) for t in times) + 1

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import networkx as nx
 
 from onnx_fpga.expansions.feedback import Delay
-from onnx_fpga.expansions.spill import BLOCK_SHARE, Spill, leanest
-from onnx_fpga.expansions.state_spill import StateSpill
-from onnx_fpga.hardware.blocks.feeds import word_type
+from onnx_fpga.expansions.queue import BLOCK_SHARE, Queue
 from onnx_fpga.schedule.pipeline import Channel, Instance, Pipeline
 from onnx_fpga.transformations.pipeline.cycle_closing import cycles_of
 
@@ -19,7 +17,7 @@ _RETIMINGS = 3
 
 def spill_fifos(untimed: Pipeline, timed: Callable[[Pipeline], Pipeline]) -> Pipeline:
     """Has the FIFOs sized by `timed`, and spills them until the design fits, the largest savings
-    first. Then it splits every spill into its two kernels.
+    first. A state that the search put in DRAM gets its Queue here too.
 
     On a cycle, kernels wait for a spill, so the timetable is made anew with it. Other FIFOs go only
     if the timetable can stay as it was.
@@ -32,9 +30,8 @@ def spill_fifos(untimed: Pipeline, timed: Callable[[Pipeline], Pipeline]) -> Pip
         untimed = replace(untimed, instances=tuple(_with_spills(untimed, slow, {})))
         pipeline = timed(untimed)
     depths = dict(pipeline.depths)
-    instances = list(_with_spills(pipeline, _Options(pipeline).chosen(False), depths))
-    halves = tuple(half for instance in instances for half in _split(instance, depths))
-    return replace(pipeline, instances=halves, depths=depths)
+    instances = tuple(_with_spills(pipeline, _Options(pipeline).chosen(False), depths))
+    return replace(pipeline, instances=instances, depths=depths)
 
 
 class _Options:
@@ -57,16 +54,19 @@ class _Options:
         flow.add_edges_from((x, c) for x in outline.instances for c in (*x.inputs, *x.outputs))
         return {end for edge in nx.bridges(flow) for end in edge if isinstance(end, Channel)}
 
-    def chosen(self, on_cycles: bool) -> dict[Channel, Spill]:
-        pipeline, spills = self._pipeline, dict[Channel, Spill]()
+    def chosen(self, on_cycles: bool) -> dict[Channel, Queue]:
+        pipeline, spills = self._pipeline, dict[Channel, Queue]()
         excess = pipeline.resources.ram_blocks - self._target.room.ram_blocks
         for channel, delay in self._delays.items():
-            if delay.dram and (own := delay.spilled(pipeline.depths[channel])):
-                spills[channel], excess = own, excess - self._ram_blocks(channel)
+            if delay.node.in_dram:
+                spills[channel] = delay.queue(pipeline.depths[channel])
+                excess -= self._saving(channel, spills[channel])
         if excess <= 0:
             return spills
         channels = (c for c in pipeline.depths if on_cycles or c not in self.rounds)
-        possible = {c: self._for(c) for c in channels if c not in spills and self._ram_blocks(c)}
+        possible = {
+            c: self._for(c) for c in channels if c not in self._delays and self._ram_blocks(c)
+        }
         options = [(self._saving(c, spill), c, spill) for c, spill in possible.items() if spill]
         for saving, channel, spill in sorted(options, key=lambda option: -option[0]):
             if excess > 0 and saving > 0:
@@ -76,29 +76,24 @@ class _Options:
     def _ram_blocks(self, channel: Channel) -> int:
         return self._target.channel_cost(channel.word, self._pipeline.depths[channel]).ram_blocks
 
-    def _saving(self, channel: Channel, spill: Spill) -> int:
-        between = (self._target.channel_cost(word_type(x), n) * 2 for x, n in spill.between)
-        added = sum(between, spill.cost).ram_blocks
-        return (self._ram_blocks(channel) - added) * self._pipeline.replicas
+    def _saving(self, channel: Channel, spill: Queue) -> int:
+        return (self._ram_blocks(channel) - spill.cost.ram_blocks) * self._pipeline.replicas
 
-    def _for(self, channel: Channel) -> Spill | None:
+    def _for(self, channel: Channel) -> Queue | None:
         target, stream, pipeline = self._target, channel.stream, self._pipeline
         depth, words = pipeline.depths[channel], stream.words // self.rounds.get(channel, 1)
-        if delay := self._delays.get(channel):
-            return delay.spilled(depth)
         if channel in self.rounds:
-            make = partial(Spill, target, stream, depth + 2 * words)
-            return leanest(make, words, words * BLOCK_SHARE)
+            return Queue(target, stream, depth + 2 * words).leanest(words, words * BLOCK_SHARE)
         # A skip connection always holds enough words to hide the trip to DRAM and back.
         in_flight = 3 * target.dram_latency * words // pipeline.period
         hidden = (pipeline.backlogs.get(channel, 0) - in_flight) // 2
         may_wait = channel in pipeline.backlogs and channel in self._bridges
         longest = max(hidden, words * BLOCK_SHARE * may_wait)
-        return leanest(partial(Spill, target, stream, depth), words, longest)
+        return Queue(target, stream, depth).leanest(words, longest)
 
 
 def _with_spills(
-    pipeline: Pipeline, spills: Mapping[Channel, Spill], depths: dict[Channel, int]
+    pipeline: Pipeline, spills: Mapping[Channel, Queue], depths: dict[Channel, int]
 ) -> Iterator[Instance]:
     for instance in pipeline.instances:
         inputs = list(instance.inputs)
@@ -106,13 +101,12 @@ def _with_spills(
             if not (spill := spills.get(channel)):
                 continue
             depths[channel] = _SHALLOW
-            in_flight = spill.halves[1].latency * pipeline.target.reserves_room
-            if isinstance(spill, StateSpill):
-                depths[instance.outputs[0]] += in_flight
+            if spill.delay:
+                depths[instance.outputs[0]] += spill.least_depth
                 instance = replace(instance, engine=spill)
             else:
                 inputs[port] = Channel(channel.stream)
-                depths[inputs[port]] = _SHALLOW + in_flight
+                depths[inputs[port]] = _SHALLOW + spill.least_depth
                 job = f"spill{port + 1 if port else ''}"
                 yield instance.helper(job, spill, [channel], [inputs[port]])
         moved = dict(zip(instance.inputs, inputs))
@@ -120,15 +114,3 @@ def _with_spills(
             replace(m, inputs=tuple(moved.get(c, c) for c in m.inputs)) for m in instance.members
         )
         yield replace(instance, inputs=tuple(inputs), members=tuple(members))
-
-
-def _split(instance: Instance, depths: dict[Channel, int]) -> list[Instance]:
-    if not isinstance(spill := instance.engine, Spill):
-        return [instance]
-    writer, reader = spill.halves
-    full, free = ({Channel(x): depth for x, depth in spill.between} for _ in range(2))
-    depths |= full | free
-    return [
-        instance.helper("store", writer, [*instance.inputs, *free], [*full]),
-        replace(instance, engine=reader, inputs=(*full,), outputs=(*instance.outputs, *free)),
-    ]

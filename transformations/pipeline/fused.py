@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from onnx_fpga.expansions.engine import Engine
-from onnx_fpga.hardware.blocks.dram import DramAccess
+from onnx_fpga.hardware.blocks.buffer import DramAccess
 from onnx_fpga.ir.steps import Steps
 from onnx_fpga.ir.stream import Stream
 from onnx_fpga.kernel.builder import KernelBuilder, Rewired
@@ -45,9 +45,10 @@ class Fused(Engine):
         return next(filter(None, (member.engine.dram for member in self.paces)), None)
 
     @property
-    def weight_reader(self) -> Engine | None:
-        readers = filter(None, (member.engine.weight_reader for member in self.paces))
-        return None if self.dram else next(readers, None)
+    def weight_bytes(self) -> float:
+        """That of the Loads which are no members."""
+        engines = [member.engine for member in self.paces]
+        return sum(x.weight_bytes - x.dram_bytes * bool(x.own_depth) for x in engines)
 
     def _pattern(self, channel: Channel) -> Steps:
         """The steps of the kernel in which a channel moves its words."""

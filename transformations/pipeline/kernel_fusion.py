@@ -15,8 +15,9 @@ import networkx as nx
 
 from onnx_fpga.expansions.fork import Fork
 from onnx_fpga.expansions.gearbox import Gearbox
+from onnx_fpga.expansions.pair import Pair
 from onnx_fpga.schedule.pipeline import Channel, Instance, Pipeline
-from onnx_fpga.transformations.pipeline.cycle_closing import cycles_by_member, is_buffer
+from onnx_fpga.transformations.pipeline.cycle_closing import cycles_by_member
 from onnx_fpga.transformations.pipeline.cycle_timing import returning
 from onnx_fpga.transformations.pipeline.fused import Fused
 
@@ -42,7 +43,7 @@ def fuse_kernels(pipeline: Pipeline, saves_logic: bool = False) -> Pipeline:
 
 
 def _is_in_step(instance: Instance) -> bool:
-    return not is_buffer(instance) and instance.engine.kernel.moves_a_word_each_step
+    return not isinstance(instance.engine, Pair) and instance.engine.kernel.moves_a_word_each_step
 
 
 class _Groups:
@@ -112,8 +113,8 @@ class _Groups:
     def _gains(self, host: Instance, guest: Instance, channel: Channel, is_only_way: bool) -> bool:
         """A kernel's step waits for all of its inputs, and ends with its slowest output. So a guest
         shortens a round only if it takes no time, or if `channel` is the only way round."""
-        is_port = host.engine.dram and not host.engine.dram.region
-        if is_port or is_buffer(host) or returning(host):
+        is_port = host.engine.dram and not host.engine.dram.buffer
+        if is_port or isinstance(host.engine, Pair) or returning(host):
             return False
         if self._cycles.get(host) is not self._cycles.get(guest) and not guest.engine.own_depth:
             return False

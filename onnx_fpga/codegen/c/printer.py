@@ -12,7 +12,7 @@ from onnx_fpga.codegen.language import Language, Printed, Site
 from onnx_fpga.codegen.text import comment, indented, sum_text
 from onnx_fpga.hardware.banks import banks_of
 from onnx_fpga.kernel import effects
-from onnx_fpga.kernel.control import Scope, When
+from onnx_fpga.kernel.control import Nest, Scope, When
 from onnx_fpga.kernel.kernel import Kernel
 from onnx_fpga.kernel.milestones import with_milestones
 from onnx_fpga.kernel.nodes import Axis, Node, Place
@@ -47,10 +47,10 @@ def _path(scope: Scope) -> list[Scope]:
 
 
 def _homes(kernel: Kernel) -> dict[Node, Scope]:
-    """For each value, the innermost scope around all the statements that use it."""
+    """For each value, the innermost scope around all the statements and counters that use it."""
     paths: dict[Node, list[Scope]] = {}
     for node in reversed(kernel.nodes):
-        if isinstance(node, Statement):
+        if isinstance(node, Statement | Nest):
             paths[node] = _path(node.scope)
         path = _path(node.parent) if isinstance(node, When) else paths.get(node, [])
         for operand in node.operands:

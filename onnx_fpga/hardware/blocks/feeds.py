@@ -5,11 +5,11 @@ from collections.abc import Callable
 from onnx_fpga.ir.graph import Tensor
 from onnx_fpga.ir.stream import Stream, Walk
 from onnx_fpga.kernel.builder import KernelBuilder
-from onnx_fpga.kernel.control import at
-from onnx_fpga.kernel.scalars import Constant, Control, select
+from onnx_fpga.kernel.control import at, negated
+from onnx_fpga.kernel.scalars import TRUE, Constant, Control, Scalar, select
 from onnx_fpga.kernel.state import Rom, hold
 from onnx_fpga.kernel.types import Type, WordType
-from onnx_fpga.kernel.words import Word, join
+from onnx_fpga.kernel.words import Word, filled, join
 
 
 def element_type(tensor: Tensor) -> Type:
@@ -76,6 +76,22 @@ def repeated(kernel: KernelBuilder, repeats: int, read: Callable[[], Word]) -> W
         return read()
     with kernel.when(at(kernel.cycle("reuse", repeats), 0)):
         return hold("held", kernel.put(read()))
+
+
+def or_zeros(kernel: KernelBuilder, condition: Control, read: Callable[[], Word]) -> Word:
+    """Reads a word in the steps of the condition, and gives zeros in the others."""
+    if condition is TRUE:
+        return read()
+    with kernel.when(condition):
+        given = kernel.put(word := read())
+    with kernel.when(negated(condition)):
+        zeros = kernel.put(filled(Constant.of(0, word.type.dtype), word.lanes).to(word.type))
+    return hold("or_zeros", given, zeros)
+
+
+def nearest_row(index: Word, entries: int) -> Scalar:
+    """The row that an index names or, if it lies outside the table, the nearest one."""
+    return index[0].clamped(0, entries - 1).named("row").narrowed()
 
 
 def stream_of(

@@ -93,6 +93,11 @@ class Target(ABC):
         time that it is needed again."""
         return True
 
+    def shares(self, used: Resources) -> list[float]:
+        """Of the room for DSPs, for RAM and for logic. Logic counts at the top of its range."""
+        needed = used._replace(aluts=used.aluts * self.logic_range[1])
+        return [amount / max(room, 1) for amount, room in zip(needed, self.room)]
+
     def cost(self, kernel: Kernel) -> Resources:
         return total_cost(kernel.nodes, self.node_cost) + self.overhead(kernel)
 

@@ -84,7 +84,7 @@ def _likeness(node: Node) -> Hashable:
     elif isinstance(op, Reduce | BlockProduct):
         form = replace(op, epilogue=None), formula is None
     major = tuple(operator for operator in operators if operator not in _MINOR)
-    return form, major, *inputs, node.output.dtype, tuple(node.windows.items()), node.in_dram
+    return form, major, *inputs, node.output.dtype, tuple(node.windows.items())
 
 
 def largest_repeat(graph: Graph) -> Repeat | None:

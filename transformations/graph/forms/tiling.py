@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import networkx as nx
 
-from onnx_fpga.hardware.blocks.products import MAX_CHAIN, row_tiles
-from onnx_fpga.hardware.boards import Board
+from onnx_fpga.hardware.blocks.products import row_tiles
+from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir.graph import Graph, Node, Port, Tensor
 from onnx_fpga.ir.ops import Map, MatMul, Reduce, Tile
 from onnx_fpga.ir.view import View
@@ -17,8 +17,6 @@ from onnx_fpga.transformations.graph.fusion.window_fusion import MANY_WEIGHTS
 
 # With weights of this many times the chip's RAM, DRAM sets the pace, and a tile is worth its rows.
 _LEAST_LOAD = 2
-# The share of the RAM that the buffers at both ends of all tiled tensors may take.
-_RAM_SHARE = 1 / 5
 # Each column of a tile has an epilogue of its own. With more steps than this, there is only one.
 _COLUMNS, _LIGHT_STEPS = 4, 6
 
@@ -37,27 +35,28 @@ class _Region(NamedTuple):
         return Tile(rows, 1 if is_heavy else _COLUMNS)
 
 
-def tile_wide_tensors(graph: Graph, board: Board) -> Graph:
+def tile_wide_tensors(graph: Graph, target: Target) -> Graph:
     """A product that shares each weight between the rows of a tile makes its result by columns,
     and reads its input by columns too. In row-major order, both ends of a tensor would hold two
     tiles of it. In a tile's own order, each holds only its other and narrower side."""
-    room = board.free_ram_blocks * board.ram_block_bits
+    room = target.room.ram_blocks * target.board.ram_block_bits
     weights = {x for n in graph.nodes if isinstance(n.op, MatMul) for x in n.inputs[1:2]}
     bits = sum(x.shape.size * 8 * x.dtype.itemsize for x in weights if x.value is not None)
     if bits < _LEAST_LOAD * room or max(graph.rounds.values()) > 1 or graph.links:
         return graph
-    regions = list(_regions(graph))
-    for most in range(MAX_CHAIN, 0, -1):
-        tiles = [(region, _rows(region, most)) for region in regions]
-        if sum(rows * _row_bits(graph, region) for region, rows in tiles) <= room * _RAM_SHARE:
-            break
+    tiles = [(region, _rows(region, target)) for region in _regions(graph)]
     tiled = {t: (region, rows) for region, rows in tiles if rows for t in region.tensors}
     return _rewritten(graph, tiled) if tiled else graph
 
 
-def _rows(region: _Region, most: int) -> int:
+def _rows(region: _Region, target: Target) -> int:
+    """A weight is read once for each tile. So a tile has the fewest rows at which DRAM can keep
+    all of the board's DSPs busy, or else the most that it can have."""
     common = set.intersection(*(set(row_tiles(n, _product(n))) for n in region.makers))
-    return max((rows for rows in common if rows <= most), default=0)
+    weight = region.makers[0].inputs[1].dtype
+    products = target.room.dsps * (1 if weight.kind == "f" else 2)
+    needed = products * weight.itemsize / target.dram_bytes_per_cycle
+    return min((rows for rows in common if rows >= needed), default=max(common, default=0))
 
 
 def _product(node: Node) -> MatMul:
@@ -124,17 +123,6 @@ def _exits(graph: Graph, region: _Region) -> tuple[list[Node], set[Tensor]]:
             elif isinstance(reader, Port) or reader.output not in region.tensors:
                 reordered |= set() if _sums_rows(reader, region) else {tensor}
     return direct, reordered
-
-
-def _row_bits(graph: Graph, region: _Region) -> int:
-    """What each row of a tile adds to the buffers."""
-    direct, reordered = _exits(graph, region)
-    sides = [
-        *(_product(node).depth * node.inputs[0].bits for node in region.makers),
-        *(_product(node).columns * node.output.bits for node in direct),
-        *(region.columns * tensor.bits for tensor in reordered),
-    ]
-    return 2 * sum(sides)
 
 
 def _rewritten(graph: Graph, tiled: dict[Tensor, tuple[_Region, int]]) -> Graph:

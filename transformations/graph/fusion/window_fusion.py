@@ -26,7 +26,7 @@ def fuse_windows(graph: Graph) -> Graph:
         windows: dict[int, View] = {}
         for position, tensor in enumerate(node.inputs[:2]):
             before = graph.producers.get(tensor)
-            if not before or before.in_dram is not None or len(graph.readers[tensor]) > 1:
+            if not before or len(graph.readers[tensor]) > 1:
                 continue
             if isinstance(before.op, View) and _suits(before.op, node, position):
                 if windows and not _agree(windows[0], before.op, node):

@@ -1,4 +1,4 @@
-"""Keeps large key-value caches in DRAM, where a frame writes only its new row."""
+"""Finds key-value caches: states of which a frame replaces only a few rows."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnx_fpga.hardware.boards import Board
 from onnx_fpga.ir.feedback import Cache, Delay
 from onnx_fpga.ir.formula import Formula
 from onnx_fpga.ir.graph import Graph, Node, Origin, Port, Tensor
@@ -15,24 +14,18 @@ from onnx_fpga.ir.ops import Map, Scatter, Transpose
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import INT32, Array
 from onnx_fpga.ir.view import Index, View
-from onnx_fpga.kernel.types import Type
 from onnx_fpga.transformations.graph.feedback.history import shifting_history
 
-# State stays on the chip while all of it takes less than this share of the RAM.
-MAX_STATE_SHARE = 1 / 6
-# A smaller table is not worth two DRAM ports.
+# A smaller table goes round as any other state, in fewer kernels.
 _LEAST_ELEMENTS = 2**10
 # Each row starts a beat, so shorter ones would move more padding than a copy moves data.
 _LEAST_ROW_BYTES = 32
 
 
-def append_to_caches(graph: Graph, board: Board) -> Graph:
+def append_to_caches(graph: Graph) -> Graph:
     """Knows a state in which a frame replaces rows at run-time indices, by a scatter or a select,
     and one that shifts by a row. That becomes a ring."""
     states = [x for x in graph.nodes if isinstance(x.op, Delay) and x.inputs[0] in graph.links]
-    bits = sum(x.op.shape.size * Type.of(x.output.dtype).stored_bits for x in states)
-    if bits <= board.free_ram_blocks * board.ram_block_bits * MAX_STATE_SHARE:
-        return graph
     caches = _Caches(graph)
     for state in states:
         is_large = state.op.shape.size >= _LEAST_ELEMENTS

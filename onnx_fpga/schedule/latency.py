@@ -1,9 +1,10 @@
 """Estimates the cycles that one frame takes through an empty pipeline."""
 
+import math
+
 import numpy as np
 
 from onnx_fpga.expansions.engine import Engine
-from onnx_fpga.expansions.spill import SpillReader, SpillWriter
 from onnx_fpga.ir.stream import Stream
 from onnx_fpga.ir.types import Array
 from onnx_fpga.schedule.pipeline import Channel, Pipeline
@@ -19,8 +20,9 @@ def _timed(stream: Stream) -> Array:
 
 def _pace(engine: Engine) -> float:
     """The cycles that a step takes."""
-    loaders = (x for x in (engine, engine.weight_reader) if x and x.dram and x.dram.region)
-    feeding = sum(x.dram_bytes for x in loaders) / engine.target.dram_bytes_per_cycle
+    is_port = engine.dram and not engine.dram.buffer
+    moved = engine.weight_bytes + (0 if is_port else engine.dram_bytes)
+    feeding = moved / engine.target.dram_bytes_per_cycle
     return max(feeding / engine.period, 1)
 
 
@@ -28,16 +30,11 @@ def frame_latency(pipeline: Pipeline) -> int:
     """Each kernel runs a step as soon as the words for it have arrived. No FIFO is ever full, and
     a kernel that uses DRAM has all of its bandwidth."""
     arrivals: dict[Channel, Array] = {}
-    end = 0
+    end = math.ceil(pipeline.dram_cycles)
     for instance in (pipeline.outline or pipeline).instances:
         engine = instance.engine
         if engine.own_depth:
             continue
-        if isinstance(engine, SpillWriter):
-            # The reader's signal is timed as the words themselves, which the whole spill delays.
-            arrivals[instance.outputs[0]] = arrivals.pop(instance.inputs[0])
-            continue
-        engine = engine.spill if isinstance(engine, SpillReader) else engine
         pace = _pace(engine)
         reads = [
             (
