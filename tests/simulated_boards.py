@@ -14,14 +14,17 @@ from models import SHARED, parse_model
 from onnx_fpga.runtime.rtl.verilator import PROGRAM, build_bench
 
 BENCHES = Path(__file__).with_name("board")
-# Two ports each way. No frame fills whole 32-bit words, and every byte value is passed on.
+# Two ports each way. No frame fills whole 32-bit words, and every byte value is passed on. A
+# value of `b` above 30000 overruns the table of offsets.
 ODD_PORTS = """g (uint8[1, 2, 3, 3] a, int16[1, 5] b) => (y, z) {
     y = Transpose<perm = [0, 2, 3, 1]>(a)
+    over = Greater(b, most)  row = Cast<to = 6>(over)  [offset] k = Gather(offsets, row)
     z = Add(b, k) }"""
+OVERRUN = "node 'offset' (Gather): an index is outside the range -1 to 0"
 
 
 def odd_ports_model(offset=7):
-    return parse_model(ODD_PORTS, k=np.int16(offset))
+    return parse_model(ODD_PORTS, offsets=np.int16([offset]), most=np.int16(30000))
 
 
 def odd_ports_frames(count):

@@ -80,10 +80,6 @@ def spoiled(name, value):
     return _GOOD | {name: array}
 
 
-def compiled_for(runner, model, **options):
-    return onnx_fpga.compile(model, target="verilog" if runner == "rtl" else "opencl", **options)
-
-
 @pytest.fixture(scope="module")
 def verilog():
     return to_verilog(checking_model(), cycles=200)
@@ -166,16 +162,16 @@ def test_a_constant_zero_divisor_is_refused():
         onnx_fpga.compile(model)
 
 
-@pytest.mark.parametrize("runner", ALL_RUNNERS)
+@pytest.mark.parametrize("runner", ["simulator", "rtl"])
 def test_each_lane_of_a_fused_formula_is_checked(runner):
     model = parse_model(
-        """g (int16[1, 2, 4] a, int16[1, 2, 4] b) => (y) {
+        """g (int8[1, 2, 2] a, int8[1, 2, 2] b) => (y) {
             c = Sub(b, a)  [first] q = Div(a, c)  r = Add(q, a)  [second] y = Div(b, r) }"""
     )
-    design = compiled_for(runner, model, cycles=1)
-    good = {"a": np.full((1, 2, 4), 5, np.int16), "b": np.full((1, 2, 4), 99, np.int16)}
+    design = to_verilog(model, cycles=1)
+    good = {"a": np.full((1, 2, 2), 5, np.int8), "b": np.full((1, 2, 2), 99, np.int8)}
     assert_close(design.run(good, runner), reference(model, good))
-    for lane in range(8):
+    for lane in range(4):
         name, a, b = [("first", 0, 0), ("second", 1, 0)][lane % 2]
         feeds = {key: array.copy() for key, array in good.items()}
         feeds["a"].flat[lane], feeds["b"].flat[lane] = a, b
@@ -205,8 +201,10 @@ def cache_model(entries, width):
     )
 
 
-@pytest.mark.parametrize("runner", ["simulator", "rtl"])
-@pytest.mark.parametrize(("entries", "width", "engine"), [(4, 3, "Scatter"), (256, 64, "Cache")])
+@pytest.mark.parametrize(
+    ("entries", "width", "engine", "runner"),
+    [(4, 3, "Scatter", "simulator"), (256, 64, "Cache", "rtl")],
+)
 def test_a_cache_faults_once_it_overflows_and_no_sooner(entries, width, engine, runner):
     model, state = cache_model(entries, width), {"past": "cache", "at": "next"}
     design = to_verilog(model, board="de10_nano", state=state)

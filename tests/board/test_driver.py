@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 from rtl_designs import assert_same, to_verilog
-from simulated_boards import build, odd_ports_frames, odd_ports_model, tfc_and_digits
+from simulated_boards import OVERRUN, build, odd_ports_frames, odd_ports_model, tfc_and_digits
 
 from onnx_fpga.runtime.rtl.verilator import PROGRAM
 
@@ -61,6 +61,15 @@ def test_a_stopped_block_and_a_wrong_file_lose_nothing(design, program, tmp_path
     (tmp_path / "y.bin").write_text("earlier")
     assert "the block stopped" in call(program, design, feeds, tmp_path, HOLD_RESET="1").stderr
     assert "its size is not" in call(program, design, feeds, tmp_path, frames=3).stderr
+    assert (tmp_path / "y.bin").read_text() == "earlier"
+
+
+def test_a_fault_names_its_node_and_loses_nothing(design, program, tmp_path):
+    feeds, _ = odd_ports_frames(3)
+    feeds["b"][1, 4] = 30001
+    (tmp_path / "y.bin").write_text("earlier")
+    done = call(program, design, feeds, tmp_path)
+    assert (done.returncode, done.stderr) == (1, f"bad input: {OVERRUN}\n")
     assert (tmp_path / "y.bin").read_text() == "earlier"
 
 

@@ -8,12 +8,18 @@ import numpy as np
 import pytest
 from models import parse_model
 from rtl_designs import assert_same, to_verilog
-from simulated_boards import SimulatedBoard, odd_ports_frames, odd_ports_model, tfc_and_digits
+from simulated_boards import (
+    OVERRUN,
+    SimulatedBoard,
+    odd_ports_frames,
+    odd_ports_model,
+    tfc_and_digits,
+)
 
 import onnx_fpga
 from onnx_fpga.cli import main
 from onnx_fpga.codegen.integration import registers
-from onnx_fpga.errors import RunnerError
+from onnx_fpga.errors import FaultError, RunnerError
 from onnx_fpga.hardware.boards import BOARDS
 from onnx_fpga.runtime.serial import link, runner
 
@@ -41,6 +47,15 @@ def assert_runs(design, board, count=2):
 @pytest.mark.parametrize("count", [1, 15])
 def test_frames_pass_through_the_de10_nanos_top_level(design, board, count):
     assert_runs(design, board, count)
+
+
+def test_a_fault_names_its_node_and_the_next_call_works(design, board):
+    feeds, _ = odd_ports_frames(2)
+    feeds["b"][1, 4] = 30001
+    with pytest.raises(FaultError) as raised:
+        design.run(feeds, "board", serial=board.device)
+    assert str(raised.value) == OVERRUN
+    assert_runs(design, board)
 
 
 def test_verify_and_the_command_line_reach_the_board(design, board, tmp_path, monkeypatch):

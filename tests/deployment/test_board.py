@@ -5,11 +5,12 @@ import signal
 
 import pytest
 from designs import needs_emulator, reference_frames
-from models import assert_close
+from models import assert_close, parse_model
 from saved_designs import dense_model, dram_case
 from streams import STATE, assert_streams, cell_model, streamed_frames
 
 import onnx_fpga
+from onnx_fpga.errors import FaultError
 from onnx_fpga.runtime import board, emulator, runner
 from onnx_fpga.runtime.worker import Worker
 
@@ -128,3 +129,14 @@ def test_a_board_keeps_its_state_over_launches_and_calls(emulated_board, tmp_pat
     design.save(tmp_path / "design")
     design.synthesise()
     assert_streams(design, streamed_frames(cell_model(), STATE, 8), "board")
+
+
+def test_a_fault_in_any_launch_names_its_node(emulated_board, requests, tmp_path, monkeypatch):
+    monkeypatch.setattr(runner.Runner, "frames_per_launch", 1)
+    model = parse_model("g (int8[1] a, int8[1] b) => (y) { [share] y = Div(a, b) }")
+    (design := onnx_fpga.compile(model, schedule={"replicas": 1})).save(tmp_path)
+    design.synthesise()
+    with pytest.raises(FaultError, match="'share'"):
+        design([8, 8, 8], [0, 2, 4], runner="board")
+    assert design([8, 8, 8], [1, 2, 4], runner="board").tolist() == [8, 4, 2]
+    assert requests.count("load") == 1

@@ -184,10 +184,17 @@ def test_the_host_permutes_axes(tmp_path):
 
 
 @needs_icpx
-def test_the_emulator_rounds_doubles(tmp_path):
-    model = parse_model("g (double[4] x) => (double[4] y) { y = Round(x) }")
-    results = run_export(onnx_fpga.compile(model), {"x": np.array([0.5, 1.5, -2.5, 2.6])}, tmp_path)
+def test_doubles_round_and_only_real_frames_can_fault(tmp_path):
+    """One build serves both. The second replica has no frame of its own."""
+    model = parse_model(
+        "g (double[4] x, int8[1] n) => (y, z) { y = Round(x)  [share] z = Div(n, n) }"
+    )
+    design = onnx_fpga.compile(model, schedule={"replicas": 2})
+    results = run_export(design, {"x": np.array([0.5, 1.5, -2.5, 2.6]), "n": np.ones(1)}, tmp_path)
     assert results["y"].tolist() == [0, 2, -2, 3]
+    (tmp_path / "1.bin").write_bytes(bytes(1))
+    refused = run_with_sycl(["./design.emu", *(f"{n}.bin" for n in range(4))], tmp_path)
+    assert refused.returncode == 1 and "node 'share' (Div): an integer is div" in refused.stderr
 
 
 @needs_icpx

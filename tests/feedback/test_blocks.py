@@ -11,6 +11,7 @@ from streams import STATE, assert_streams, streamed_frames, streaming
 import onnx_fpga
 from onnx_fpga import compiler
 from onnx_fpga.compiler import transform
+from onnx_fpga.errors import FaultError
 from onnx_fpga.frontend import import_model
 from onnx_fpga.hardware.targets import find_target
 from onnx_fpga.ir.feedback import Carry
@@ -324,3 +325,20 @@ def test_packed_weights_stream_through_one_engine(
     products = [x for x in design.report().layers if x.macs]
     assert [x.engine for x in products] == ["BlockMatVec"] and "Map" not in engines(design)
     assert_keeps_its_estimate(design)
+
+
+def test_a_shared_check_names_the_block_that_failed():
+    """The third block's indices are proved, so its rounds have no check."""
+    block = f"""{_BLOCK.replace("Add(x{n}, r{n})", "Add(g{n}, r{n})")}
+        c{{n}} = Clip(i{{n}}, low0, high{{n}})
+        [pick{{n}}] g{{n}} = GatherElements<axis = 1>(x{{n}}, c{{n}})"""
+    bounds = [{"low": np.int32(0), "high": np.int32(7 if n == 2 else 99)} for n in range(5)]
+    model = stack(block, inputs=", int32[2, 8] i{n}", own=bounds.__getitem__)
+    design = onnx_fpga.compile(model, dsps=4)
+    assert sum(kernel.can_fault for kernel in design._code.program.kernels) == 1
+    feeds = seeded_feeds(model) | {f"i{n}": np.full((2, 8), n + 3, np.int32) for n in range(5)}
+    feeds["i2"] += 50
+    assert_close(design.run(feeds, "simulator"), reference(model, feeds))
+    for n in 0, 3, 4:
+        with pytest.raises(FaultError, match=f"'pick{n}'"):
+            design.run(feeds | {f"i{n}": feeds["i2"]}, "simulator")
