@@ -3,9 +3,11 @@
 import json
 
 import pytest
-from designs import engines
+from designs import assert_sound, engines
+from joined_rtl import share_one_build
 from models import parse_model
 from rtl_designs import assert_sound_in_rtl, to_verilog
+from saved_designs import reloaded
 
 from onnx_fpga import Board
 
@@ -31,6 +33,9 @@ def test_weights_stream_through_one_port(tmp_path):
     design.export_verilog(tmp_path)
     memory = json.loads((tmp_path / "ports.json").read_text())["memory"]
     assert (24 * 37 + 37 * 9) * 4 <= (tmp_path / memory["image"]).stat().st_size <= memory["bytes"]
+    # A DE10-Nano's port has 128 bits, and moves 10 bytes a cycle.
+    assert memory["data_bits"] == 128
+    assert design.simulate("rtl").cycles_per_frame > design.report().dram_bytes_per_frame / 10
 
 
 @pytest.mark.parametrize(
@@ -44,7 +49,16 @@ def test_weights_stream_through_one_port(tmp_path):
 )
 def test_what_does_not_fit_goes_to_dram(text, weights):
     model = parse_model(text, **weights)
-    design = to_verilog(model, board=tiny(120))
+    design = reloaded(to_verilog(model, board=tiny(120)))
     assert design.report().fits and design.report().dram_bytes_per_frame
     assert_sound_in_rtl(design, model)
     assert_no_slower_than_estimated(design)
+
+
+def test_a_beat_that_is_too_long_for_one_burst_takes_several(monkeypatch):
+    monkeypatch.setattr("onnx_fpga.codegen.verilog.dram.DRAM_BURST", 2)
+    model = parse_model("g (int64[3] x) => (y) { [rows] y = Gather(t, x) }", t=(20, 64))
+    pins = {"rows/lookup": {"weights": "dram", "lanes": 32}}
+    design = to_verilog(model, board="de10_nano", schedule={"layers": pins})
+    share_one_build([design])
+    assert_sound(design, model, "rtl")
