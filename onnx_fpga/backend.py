@@ -18,7 +18,7 @@ from onnx_fpga.compiler import compile_graph
 from onnx_fpga.design import Design
 from onnx_fpga.errors import InputError, UnsupportedError
 from onnx_fpga.frontend.algebra.integers import byte_type
-from onnx_fpga.frontend.model.loading import ModelSource, load_model
+from onnx_fpga.frontend.model.loading import NEWEST_OPSET, ModelSource, load_model
 from onnx_fpga.frontend.specialisation import specialise
 from onnx_fpga.ir.graph import Graph
 from onnx_fpga.ir.types import Array
@@ -127,6 +127,7 @@ def run_node(
         ],
         [helper.make_empty_tensor_value_info(name) for name in node.output if name],
     )
-    opsets = {node.domain: 1, "": opset_version or onnx.defs.onnx_opset_version()}
+    newest = min(onnx.defs.onnx_opset_version(), NEWEST_OPSET)
+    opsets = {node.domain: 1, "": opset_version or newest}
     imports = [helper.make_opsetid(*opset) for opset in opsets.items()]
     return run_model(helper.make_model(graph, opset_imports=imports), feeds, device, **options)

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper, shape_inference
+from packaging.version import Version
 
 from onnx_fpga.errors import InvalidShapeError, ModelError, UnsupportedError
 from onnx_fpga.frontend.algebra.integers import byte_type
@@ -23,6 +24,8 @@ RANDOM_OPS = frozenset(
 )
 # Shape inference reads only short constants, such as shapes and lists of axes.
 _SHORT = 64
+# Before these releases of onnx, an op's body gives wrong answers for some of its attributes.
+_MENDED_IN = {"Attention": "1.23"}
 
 
 def find_schema(node: onnx.NodeProto, opsets: Mapping[str, int]) -> defs.OpSchema | None:
@@ -51,6 +54,8 @@ def function_body(
     schema: SchemaWithBodies, opset: int, node: onnx.NodeProto, inputs: Sequence[Value | None]
 ) -> onnx.FunctionProto:
     """The op in terms of other ops. The body names its own opset, which may be a later one."""
+    if Version(onnx.__version__) < Version(needed := _MENDED_IN.get(schema.name, "0")):
+        raise UnsupportedError(f"this onnx defines it wrongly; run `pip install 'onnx>={needed}'`")
     versions = _body_versions(schema)
     version = max((v for v in versions if v <= opset), default=min(versions))
     if version in schema.function_opset_versions:
@@ -79,7 +84,7 @@ def check_node(
     if node.op_type == "DequantizeLinear":
         # Run-time integers of less than a byte travel in bytes, so their zero point must too.
         given = {name: Value(x.cast(byte_type(x.dtype)).tensor) for name, x in given.items()}
-    types = {name: _type_of(given.get(name)) for name in node.input}
+    types = {name: _type_of(given.get(name)) for name in node.input if name}
     if node.op_type in ("OptionalGetElement", "OptionalHasElement") and given:
         # An optional is its content here, and before opset 18 these ops take no plain tensor.
         types = {name: helper.make_optional_type_proto(kind) for name, kind in types.items()}

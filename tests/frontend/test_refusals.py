@@ -6,6 +6,7 @@ import pytest
 from models import make_model, parse_model
 from onnx.helper import make_function, make_node, make_opsetid
 
+import onnx_fpga
 from onnx_fpga.errors import InvalidShapeError, LimitError, ModelError, UnsupportedError
 from onnx_fpga.frontend import import_model
 
@@ -163,3 +164,16 @@ def test_a_loop_of_too_many_trips():
         { t = Neg(s) }> (trips, go, x)"""
     with pytest.raises(LimitError, match="node 'culprit'"):
         import_model(model_of(body, trips=np.int64(10**12), go=True))
+
+
+def test_an_op_that_an_older_onnx_defines_wrongly_is_refused(monkeypatch):
+    model = parse_model("g (float[1, 2, 3, 4] q) => (y) { [look] y = Attention(q, q, q) }", 23)
+    monkeypatch.setattr(onnx, "__version__", "1.22.0")
+    with pytest.raises(onnx_fpga.Error, match=r"'look'.*onnx>=1\.23"):
+        onnx_fpga.compile(model)
+
+
+def test_an_opset_that_only_a_later_onnx_knows_is_refused(monkeypatch):
+    monkeypatch.setattr(onnx.defs, "onnx_opset_version", lambda: 99)
+    with pytest.raises(onnx_fpga.Error, match="opset 99; export it with opset"):
+        onnx_fpga.compile(parse_model("g (float[2] x) => (y) { y = Neg(x) }", 99))

@@ -11,10 +11,9 @@ from onnx_fpga.ir.ops import Combiner
 from onnx_fpga.ir.types import FLOAT32, DType, Span, extremes, holds, narrowest_integer
 
 _SUB_BYTE_SPANS: dict[DType, Span] = {
-    helper.tensor_dtype_to_np_dtype(TensorProto.INT4): (-8, 7),
-    helper.tensor_dtype_to_np_dtype(TensorProto.UINT4): (0, 15),
-    helper.tensor_dtype_to_np_dtype(TensorProto.INT2): (-2, 1),
-    helper.tensor_dtype_to_np_dtype(TensorProto.UINT2): (0, 3),
+    helper.tensor_dtype_to_np_dtype(TensorProto.DataType.Value(name)): span
+    for name, span in {"INT4": (-8, 7), "UINT4": (0, 15), "INT2": (-2, 1), "UINT2": (0, 3)}.items()
+    if hasattr(TensorProto, name)  # Two bits came with onnx 1.20.
 }
 # Wider codes are sums that nothing has requantised. Floats multiply those for less.
 _MAX_FACTOR_BITS = 18

@@ -42,6 +42,8 @@ _PARSE_ERRORS = (
     RuntimeError,
     ValueError,
 )
+# A later opset may change what an op means, whatever the installed onnx knows of it.
+NEWEST_OPSET = 29
 
 
 def load_model(source: ModelSource) -> onnx.ModelProto:
@@ -106,11 +108,13 @@ def _checked(model: onnx.ModelProto, name: str) -> onnx.ModelProto:
     # Protobuf hands over a name that is not UTF-8 as bytes.
     if not all(isinstance(text, str) for text in (*ports, *_names(nodes))):
         raise ModelError(f"{name} has a damaged name in it; export or download it again")
-    newest = onnx.defs.onnx_opset_version()
+    newest = min(onnx.defs.onnx_opset_version(), NEWEST_OPSET)
     for opset in model.opset_import:
         if canonical_domain(opset.domain) == "" and opset.version > newest:
+            other_way = ", or upgrade onnx" if opset.version <= NEWEST_OPSET else ""
             raise UnsupportedError(
                 f"{name} uses opset {opset.version}; export it with opset {newest} or lower"
+                + other_way
             )
     return model
 
