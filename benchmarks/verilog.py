@@ -23,10 +23,10 @@ def main():
     print(built)
     faults = {
         "cycles": abs(measured.cycles_per_frame / report.cycles_per_frame - 1) > 0.02,
-        "DSPs": abs(report.dsps - built.dsps) > 0.1 * built.dsps,
+        # Yosys finds a better packing than Quartus does, so its counts are only lower bounds.
+        "DSPs": report.dsps < built.dsps,
         # Yosys counts a Cyclone V's blocks, and other families have larger ones.
-        "RAM blocks": report.board.family == "Cyclone V"
-        and abs(report.ram_blocks - built.ram_blocks) > 0.1 * built.ram_blocks,
+        "RAM blocks": report.board.family == "Cyclone V" and report.ram_blocks < built.ram_blocks,
         "logic": not report.logic_aluts[0] <= built.aluts <= report.logic_aluts[1],
     }
     if off := [name for name, is_off in faults.items() if is_off]:

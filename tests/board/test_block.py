@@ -65,7 +65,8 @@ def test_a_standard_client_drives_two_designs_in_one_project(tmp_path, monkeypat
     wires, instances, frames = ["input clk", "input rst"], [], {}
     for name, (model, feeds, answers) in cases.items():
         to_verilog(model, cycles=200).export_verilog(tmp_path / name, name, bench=False)
-        for path in tmp_path.glob(f"{name}/*/*"):
+        # The Quartus project has copies of the design's own ROM images.
+        for path in {*tmp_path.glob(f"{name}/*/*")} - {*tmp_path.glob(f"{name}/quartus/*.mem")}:
             assert not (project / path.name).exists()
             shutil.copy(path, project)
         block = Block.of({"ports.json": (tmp_path / name / "ports.json").read_bytes()})

@@ -241,6 +241,9 @@ class VerilogTarget(Target):
                 return Resources(aluts=_fifo_logic(8) + 16)
         return Resources(aluts=logic) if (logic := _logic(node)) else None
 
+    def _is_split(self, rom: state.Rom) -> bool:
+        return self.memories.rom_split(rom.word.bits, rom.depth) is not None
+
     def node_timing(self, node: Node) -> Timing:
         if built := implementation(node):
             return self.circuit_stages(built[0]).timing(built[0])
@@ -259,9 +262,7 @@ class VerilogTarget(Target):
                 return Timing(0, _picking(node.number.type.bits))
             case state.Load() if node.slot is not ZERO:
                 return Timing(2, 2 * _LOOKUP, _picking(node.slot.type.bits))
-            case state.Load(memory=state.Rom() as rom) if self.memories.rom_split(
-                rom.word.bits, rom.depth
-            ):
+            case state.Load(memory=state.Rom() as rom) if self._is_split(rom):
                 # Choosing among its parts takes the rest of the cycle.
                 return Timing(1, 2 * _LOOKUP, 1)
             case state.Load() | effects.Receive() | effects.Input():
