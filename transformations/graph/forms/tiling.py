@@ -50,13 +50,13 @@ def tile_wide_tensors(graph: Graph, target: Target) -> Graph:
 
 
 def _rows(region: _Region, target: Target) -> int:
-    """A weight is read once for each tile. So a tile has the fewest rows at which DRAM can keep
-    all of the board's DSPs busy, or else the most that it can have."""
+    """A weight is read once for each tile, so DRAM keeps more DSPs busy with a longer one. A tile
+    is as long as it can be, but no longer than all of the board's DSPs need."""
     common = set.intersection(*(set(row_tiles(n, _product(n))) for n in region.makers))
     weight = region.makers[0].inputs[1].dtype
     products = target.room.dsps * (1 if weight.kind == "f" else 2)
     needed = products * weight.itemsize / target.dram_bytes_per_cycle
-    return min((rows for rows in common if rows >= needed), default=max(common, default=0))
+    return max((rows for rows in common if rows <= needed), default=min(common, default=0))
 
 
 def _product(node: Node) -> MatMul:
