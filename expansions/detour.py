@@ -180,7 +180,7 @@ class Shuffle(Engine):
     @cached_property
     def _feeding(self) -> Feeding:
         walk = self.gather.walk
-        return Feeding({0: Feed(self.tensor, walk, 1, self.gather)}, [self.load], walk.visits, 1)
+        return Feeding({0: Feed(self.tensor, walk, 1, self.gather)}, [self.load], walk.visits)
 
     @property
     def inputs(self) -> Sequence[Stream]:

@@ -72,6 +72,10 @@ class Engine(ABC):
         then be a guest in the kernel at the stream's other end."""
         return False
 
+    def for_single_frames(self) -> Engine:
+        """The same engine, for a kernel that finishes each frame before it reads the next."""
+        return self
+
     @abstractmethod
     def expand(self, kernel: KernelBuilder) -> None:
         """Builds one step."""

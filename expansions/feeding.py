@@ -74,7 +74,12 @@ class Feeding:
     and the engine starts once the slowest buffer is far enough ahead."""
 
     def __init__(
-        self, feeds: dict[int, Feed], loads: Sequence[int], iterations: int, min_period: int
+        self,
+        feeds: dict[int, Feed],
+        loads: Sequence[int],
+        iterations: int,
+        min_period: int = 1,
+        drains: bool = False,
     ) -> None:
         self.feeds, self.iterations = feeds, iterations
         lanes = dict(zip((position for position, feed in feeds.items() if feed.gather), loads))
@@ -82,7 +87,7 @@ class Feeding:
         buffered = [(n, feeds[n].gather, s) for n, s in zip(feeds, self.streams) if n in lanes]
         self.period = max([iterations, *(max(s.words, min_period) for _, _, s in buffered)])
         self.rings = {
-            position: Ring(gather, word_type(stream), iterations, self.period)
+            position: Ring(gather, word_type(stream), iterations, self.period, drains)
             for position, gather, stream in buffered
             if gather
         }

@@ -85,6 +85,7 @@ class NodeEngine(Engine):
     loads: tuple[int, ...] = ()
     min_period: int = 1
     in_logic: bool = False
+    drains: bool = False
 
     @classmethod
     def candidates(cls, target: Target, node: Node) -> Iterator[NodeEngine]:
@@ -187,7 +188,10 @@ class NodeEngine(Engine):
     @cached_property
     def _feeding(self) -> Feeding:
         assert self.feeds is not None
-        return Feeding(self.feeds, self.loads, self.iterations, self.min_period)
+        return Feeding(self.feeds, self.loads, self.iterations, self.min_period, self.drains)
+
+    def for_single_frames(self) -> Self:
+        return replace(self, drains=True) if self.loads else self
 
     @property
     def knobs(self) -> Knobs:

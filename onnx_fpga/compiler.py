@@ -56,6 +56,7 @@ from onnx_fpga.transformations.pipeline.gearbox_insertion import insert_gearboxe
 from onnx_fpga.transformations.pipeline.kernel_fusion import fuse_to_fit
 from onnx_fpga.transformations.pipeline.link_joining import join_links
 from onnx_fpga.transformations.pipeline.pair_splitting import split_pairs
+from onnx_fpga.transformations.pipeline.single_frames import drain_frames, space_frames
 
 _OBJECTS_PER_COLLECTION = 100_000
 
@@ -117,8 +118,8 @@ def _offered(form: Pass, goes_first: bool) -> Pass:
 
 def finish_pipeline(pipeline: Pipeline) -> Pipeline:
     connected = insert_gearboxes(insert_forks(join_links(pipeline)))
-    spilled = partial(spill_fifos, timed=close_cycles)
-    finished = split_pairs(fuse_to_fit(drain_cycles(connected), spilled))
+    spilled = partial(spill_fifos, timed=lambda x: space_frames(close_cycles(x)))
+    finished = split_pairs(fuse_to_fit(drain_frames(drain_cycles(connected)), spilled))
     require_clock(finished)
     return finished
 

@@ -70,8 +70,8 @@ class Pipeline:
 
     A FIFO holds at most its depth and, in the steady state, at least its backlog. `limit` is what
     kept the search from a faster design. Where values come back, a channel may run backwards, and
-    the `outline` is the same pipeline with one instance for each cycle, and for each pair. The goal
-    has `allowed` a frame that many cycles, and the FIFOs may be too short for fewer than `paced`.
+    the `outline` is the same pipeline with one instance for each cycle, and for each pair. If it is
+    `allowed` more cycles a frame than it needs, its FIFOs are cut to what `paced` cycles need.
     """
 
     target: Target

@@ -32,6 +32,8 @@ _REPLICA_GAIN = 0.9
 _MAX_REPLICATED_LAYERS = 160
 _MIN_REPLICATED_CYCLES = 16
 _REFITS = 4
+# Frames stop overlapping only if that leaves at most this share of the design's RAM.
+_WORTH_SLOWING = 0.9
 _LAYERS_NAMED = 3
 _LEAST_BUSY = 1 / 8
 # What a DSP weighs, beside like shares of the chip's other resources: where they are to be fewest,
@@ -77,8 +79,6 @@ def _candidates(
         planned = Pipeline(
             target, graph.inputs, graph.outputs, design.plan.connect(), design.replicas
         )
-        if asked and not goal.latency:
-            planned = replace(planned, allowed=asked * design.replicas)
         try:
             pipeline = finish(planned)
         except LimitError as error:
@@ -90,6 +90,13 @@ def _candidates(
         notes = () if goal.frame_time else search.cheaper(design)
         pipeline = replace(pipeline, limit=design.limit, notes=notes)
         yield (candidate := Candidate(goal, graph, pipeline, obstacle))
+        allowed = (goal.cycles or 0) * design.replicas
+        if allowed >= 2 * pipeline.period and (ram_blocks := pipeline.resources.ram_blocks):
+            unhurried = replace(finish(replace(planned, allowed=allowed)), limit=design.limit)
+            saves_ram = unhurried.resources.ram_blocks <= _WORTH_SLOWING * ram_blocks
+            if saves_ram and (rival := Candidate(goal, graph, unhurried)).lateness == 1:
+                yield rival
+                pipeline = unhurried
         if refits < _REFITS and search.frontier.refit(design, pipeline, asked):
             refits += 1
         elif asked and asked > 1 and candidate.lateness > 1 and not obstacle:

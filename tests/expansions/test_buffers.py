@@ -76,3 +76,24 @@ def test_an_unknown_place_is_refused():
         ScheduleError, match="cannot have buffer='disk'; it can have 'chip', 'dram'"
     ):
         onnx_fpga.compile(transpose((4, 6), (1, 0)), schedule={"layers": {"t": {"buffer": "disk"}}})
+
+
+def test_a_ring_holds_one_frame_where_the_goal_leaves_the_time():
+    model, size = transpose((96, 250), (1, 0)), 96 * 250
+    hurried, unhurried = (build(model, target="verilog", cycles=n * size) for n in (1, 3))
+    assert unhurried.report().ram_blocks < 0.6 * hurried.report().ram_blocks
+    assert_keeps_its_estimate(unhurried)
+
+
+@pytest.mark.parametrize("runner", ["simulator", "rtl"])
+def test_a_skip_connection_holds_one_frame_where_the_goal_leaves_the_time(runner):
+    turn = "t{n} = Transpose(x{n})  x{m} = CumSum(t{n}, zero)"
+    body = " ".join(turn.format(n=n, m=n + 1) for n in range(4))
+    model = parse_model(
+        f"g (int32[60, 50] x0) => (y) {{ {body} y = Add(x0, x4) }}", zero=np.array(0)
+    )
+    design = build(model, runner, target="verilog", cycles=40 * 3000)
+    report = design.report()
+    assert max(depth for x in report.layers for depth in x.fifo_depths) < 1.01 * 3000
+    taken = design.simulate(None if runner == "simulator" else runner).cycles_per_frame
+    assert 0.6 * report.cycles_per_frame < taken <= report.cycles_per_frame

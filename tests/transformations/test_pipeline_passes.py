@@ -13,6 +13,7 @@ from onnx_fpga.errors import DeadlockError
 from onnx_fpga.runtime.counting import count_cycles
 from onnx_fpga.runtime.emulator import Emulator
 from onnx_fpga.schedule.choices import Choices
+from onnx_fpga.schedule.goals import Goal
 from onnx_fpga.schedule.search import schedule_graph
 from onnx_fpga.transformations.pipeline.fork_insertion import insert_forks
 from onnx_fpga.transformations.pipeline.gearbox_insertion import insert_gearboxes
@@ -55,7 +56,7 @@ def test_each_channel_gets_one_reader_of_the_right_width():
         )
 
     schedule_graph(
-        ready_to_schedule(SKIP), TARGET, None, None, Choices({"read x": {"lanes": 16}}), finish
+        ready_to_schedule(SKIP), TARGET, Goal(), Choices({"read x": {"lanes": 16}}), finish
     )
     forked = insert_forks(planned[0])
     assert max(map(len, planned[0].readers.values())) == 2

@@ -40,7 +40,7 @@ def drain_cycles(pipeline: Pipeline) -> Pipeline:
         return pipeline
     cycles = cycles_by_member(pipeline)
     instances = (
-        replace(x, engine=_drained(x, _rounds(cycles[x]))) if x in cycles else x
+        replace(x, engine=drained(x, _rounds(cycles[x]))) if x in cycles else x
         for group in _groups(pipeline.instances, lambda x: True)
         for x in group
     )
@@ -111,16 +111,17 @@ def _rounds(cycle: Collection[Instance]) -> int:
     return carries[0].passes if carries and all(map(_is_no_state, cycle)) else 1
 
 
-def _drained(instance: Instance, rounds: int) -> Engine:
+def drained(instance: Instance, rounds: int) -> Engine:
+    """Its engine, finishing each of a frame's `rounds` before it reads the next."""
     engine = instance.engine
     if isinstance(engine, Pair) or not engine.kernel.tail:
         return engine
     if isinstance(engine, Repeated) and engine.count == rounds:
-        return replace(engine, drains=True)
+        return replace(engine, engine=engine.engine.for_single_frames(), drains=True)
     if isinstance(engine, Gearbox):
         ends = (replace(x, size=x.size // rounds) for x in (engine.source, engine.result))
         engine = Gearbox(engine.target, *ends)
-    return Repeated(engine.target, engine, rounds, drains=True)
+    return Repeated(engine.target, engine.for_single_frames(), rounds, drains=True)
 
 
 def _unmerged(instances: Sequence[Instance], depths: dict[Channel, int]) -> list[Instance]:

@@ -36,12 +36,13 @@ MARGIN = SAFE_DISTANCE + 1
 @dataclass(frozen=True, eq=False)
 class Ring:
     """A buffer that loads one `word` at a time, for an engine with `iterations` a frame. Both are
-    spread evenly over the `period` steps of a frame."""
+    spread evenly over the `period` steps of a frame. With `drains`, frames never overlap."""
 
     gather: Gather
     word: WordType
     iterations: int
     period: int
+    drains: bool = False
 
     @property
     def words(self) -> int:
@@ -62,6 +63,7 @@ class Ring:
         only a large buffer is cut to size."""
         steps = self.lag + MARGIN - self._lead[0] * self.period
         needed = math.ceil(steps * self.words / self.period) + 1
+        needed = min(needed, self.words + MARGIN) if self.drains else needed
         gather, rounded = self.gather, 1 << (needed - 1).bit_length()
         strides = strides_of(gather.address, gather.walk.lanes)
         spread = sum(abs(s) * (loop.count - 1) for s, loop in zip(strides, gather.walk.lanes))
