@@ -24,6 +24,9 @@ class KernelBuilder:
     """Values need no builder: they are made by operators, and exist if a statement uses them.
     `library` has the float functions that the target lacks."""
 
+    # A circuit waits for all of its operands. Inlined, each operator waits only for its own.
+    _inlines = False
+
     def __init__(
         self,
         period: int,
@@ -102,7 +105,7 @@ class KernelBuilder:
 
     def compute(self, formula: Formula | None, operands: Sequence[Scalar]) -> Scalar:
         """The formula's result or, if there is no formula, the first operand."""
-        if formula and formula.checks:
+        if formula and (formula.checks or self._inlines):
             return compute_together([formula], operands, self.library, self._fault)[0]
         return compute(formula, operands, self.library) if formula else operands[0]
 
@@ -186,7 +189,7 @@ class Rewired(KernelBuilder):
     ) -> None:
         super().__init__(outer._period, outer._inputs, outer._outputs, outer._beat, outer.library)
         self._scope, self._statements = outer._scope, outer._statements
-        self._receive, self._send = receive, send
+        self._receive, self._send, self._inlines = receive, send, not has_parts
         self._new_part = outer._new_part if has_parts else lambda *_: self._scope
 
     receive_outside, send_outside = KernelBuilder.receive, KernelBuilder.send

@@ -64,6 +64,16 @@ def test_a_cell_written_as_a_scan_means_the_same(case):
     assert_close(reference(with_cells_as_scans(model), feeds), reference(model, feeds))
 
 
+def test_a_loop_of_fused_kernels_is_as_fast_as_the_engine_for_cells():
+    """That needs the output gate to be worked out beside the cell state, and not after it."""
+    model = cell_model("LSTM", {}, "b", batch=1)
+    loop, engine = (
+        onnx_fpga.compile(x, target="verilog").report().cycles_per_frame
+        for x in (with_cells_as_scans(model), model)
+    )
+    assert loop <= engine
+
+
 def test_a_batch_first_cell_means_the_same():
     """onnxruntime has no `layout`, so the same cell with time first is the reference."""
     case = "LSTM", {"direction": "bidirectional"}, "b h c"

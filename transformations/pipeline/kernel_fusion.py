@@ -7,6 +7,7 @@
 Otherwise they stay apart, since a FIFO lets one ride out the other's stalls.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import groupby
@@ -58,7 +59,7 @@ class _Groups:
         self._hosts = {x: x for x in pipeline.instances}
         self._members = {x: [x] for x in pipeline.instances}
         self._paces: dict[Instance, Channel] = {}
-        self._depths: dict[Channel, int] = {}
+        self._levels: dict[Instance, float] = {}
 
     def join_neighbours(self) -> None:
         """Joins each unbroken run of the pipeline's order that moves a word in every cycle."""
@@ -74,23 +75,32 @@ class _Groups:
                     self._join(run[0], instance, None)
 
     def follow(self, guest: Instance) -> None:
-        """Moves it into the group that writes its latest input, as suits a fork or a sum."""
-        depth = max((self._depths.get(channel, 0) for channel in guest.inputs), default=0)
-        self._depths |= dict.fromkeys(guest.outputs, depth + 1)
-        if not self._may_move(guest) or guest.engine.dram:
-            return
-        if not (inputs := self._on_cycle(guest, guest.inputs)):
-            return
-        last = max(inputs, key=self._depths.__getitem__)
-        host = self._hosts[self._writers[last]]
-        shared = {c for c in guest.inputs if self._hosts[self._writers[c]] is host}
-        pace, *others = {self._pace_of(channel) for channel in shared}
-        waits_for_no_other = shared == inputs
-        delays_no_other = shared == self._on_cycle(guest, self._leaving(host))
-        if others or not (waits_for_no_other or delays_no_other):
-            return
-        if self._gains(host, guest, last, waits_for_no_other and delays_no_other):
-            self._join(host, guest, pace)
+        """Moves it into the group that writes its latest input, as suits a fork or a sum. A
+        kernel's step waits for all of its inputs, so that is faster only if the others come sooner.
+        """
+        inputs = [c for c in self._on_cycle(guest, guest.inputs) if c is not self._back(guest)]
+        levels = {c: self._level(guest, c) for c in inputs}
+        if inputs and self._may_move(guest) and not guest.engine.dram:
+            last = max(inputs, key=levels.__getitem__)
+            host = self._hosts[self._writers[last]]
+            shared = [c for c in inputs if self._hosts[self._writers[c]] is host]
+            others = [levels[c] for c in inputs if c not in shared]
+            comes_last = all(level < levels[last] for level in others)
+            is_only_reader = {*shared} == {*self._on_cycle(guest, self._leaving(host))}
+            paces = {self._pace_of(channel) for channel in shared}
+            is_faster = comes_last and (is_only_reader or bool(others))
+            is_safe = len(paces) == 1 and (comes_last or is_only_reader)
+            if is_safe and self._gains(host, guest, last, is_faster):
+                self._join(host, guest, *paces)
+        host = self._hosts[guest]
+        outside = (levels[c] for c in inputs if self._hosts[self._writers[c]] is not host)
+        self._levels[host] = max(self._levels.get(host, 0), 1 + max(outside, default=0))
+
+    def _level(self, reader: Instance, channel: Channel) -> float:
+        """The most groups on a way to this channel. The way through another cycle is not known."""
+        writer = self._writers[channel]
+        is_known = self._cycles.get(writer) is self._cycles.get(reader)
+        return self._levels[self._hosts[writer]] if is_known else math.inf
 
     def lead(self, guest: Instance) -> None:
         """Moves it into the group that reads its one output, as suits a reader of weights."""
@@ -101,24 +111,23 @@ class _Groups:
         has_pointer = any(member.engine.dram for member in self._members[host])
         if guest.engine.dram and (has_pointer or not guest.engine.own_depth):
             return
-        if self._gains(
-            host, guest, channel, self._on_cycle(host, self._arriving(host)) == {channel}
-        ):
+        is_only_input = self._on_cycle(host, self._arriving(host)) == [channel]
+        if self._gains(host, guest, channel, is_only_input):
             self._join(host, guest, channel)
 
     def _may_move(self, guest: Instance) -> bool:
         is_alone = self._members.get(guest) == [guest]
         return is_alone and (self._saves_logic or guest in self._cycles) and not returning(guest)
 
-    def _gains(self, host: Instance, guest: Instance, channel: Channel, is_only_way: bool) -> bool:
-        """A kernel's step waits for all of its inputs, and ends with its slowest output. So a guest
-        shortens a round only if it takes no time, or if `channel` is the only way round."""
+    def _gains(self, host: Instance, guest: Instance, channel: Channel, is_faster: bool) -> bool:
+        """Whether it can join, and is wanted. A fork or a gearbox adds next to no latency, and so
+        always makes a round faster."""
         is_port = host.engine.dram and not host.engine.dram.buffer
         if is_port or isinstance(host.engine, Pair) or returning(host):
             return False
         if self._cycles.get(host) is not self._cycles.get(guest) and not guest.engine.own_depth:
             return False
-        is_wanted = self._saves_logic or is_only_way or isinstance(guest.engine, Fork | Gearbox)
+        is_wanted = self._saves_logic or is_faster or isinstance(guest.engine, Fork | Gearbox)
         return is_wanted and (guest.engine.is_paced_by(channel.stream) or _is_in_step(guest))
 
     def _join(self, host: Instance, guest: Instance, pace: Channel | None) -> None:
@@ -131,10 +140,13 @@ class _Groups:
         writer = self._writers[channel]
         return self._paces.get(writer) if _is_in_step(writer) else channel
 
-    def _on_cycle(self, member: Instance, channels: Iterable[Channel]) -> set[Channel]:
+    def _back(self, member: Instance) -> Channel | None:
+        return returning(member) if member in self._cycles else None
+
+    def _on_cycle(self, member: Instance, channels: Iterable[Channel]) -> list[Channel]:
         """Those that lie on a member's cycle, or all if it has none."""
         cycle = self._cycles.get(member)
-        return {c for c in channels if not cycle or {self._writers[c], self._readers[c]} <= cycle}
+        return [c for c in channels if not cycle or {self._writers[c], self._readers[c]} <= cycle]
 
     def _arriving(self, host: Instance) -> list[Channel]:
         read = (channel for member in self._members[host] for channel in member.inputs)
@@ -150,8 +162,7 @@ class _Groups:
         flow = nx.DiGraph()
         for host, members in self._members.items():
             members.sort(key=places.__getitem__)
-            back = returning(host) if host in self._cycles else None
-            sources = (self._writers[c] for c in self._arriving(host) if c is not back)
+            sources = (self._writers[c] for c in self._arriving(host) if c is not self._back(host))
             flow.add_node(host)
             flow.add_edges_from((self._hosts[source], host) for source in sources)
         return map(self._kernel, nx.lexicographical_topological_sort(flow, places.__getitem__))
