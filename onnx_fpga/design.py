@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from onnx_fpga.codegen.program import TensorSpec
 from onnx_fpga.codegen.sycl.project import project_files
 from onnx_fpga.compiler import Compiled, compile_graph
-from onnx_fpga.errors import FolderError, InputError, ModelError
+from onnx_fpga.errors import DeadlockError, FaultError, FolderError, InputError, ModelError
 from onnx_fpga.export import export_files
 from onnx_fpga.frontend import ModelSource
 from onnx_fpga.frontend.model.loading import load_model
@@ -92,7 +92,12 @@ class Design:
         if waveform is None:
             return self._runners.run(inputs, runner, serial=serial)
         _require_file(waveform, "the waveform", "a .vcd", ".vcd")
-        return self._runners.run(inputs, runner, Path(waveform).absolute(), serial)
+        with replacing(Path(waveform).absolute()) as draft:
+            try:
+                return self._runners.run(inputs, runner, draft, serial)
+            except (DeadlockError, FaultError) as error:
+                stop = error  # The waveform is whole, and shows how it came to this.
+        raise stop
 
     def __call__(self, *inputs: ArrayLike, runner: str | None = None) -> Array | tuple[Array, ...]:
         """`run` with the inputs in the model's order. Gives one array, or a tuple of several."""

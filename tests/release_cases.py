@@ -5,6 +5,7 @@ As a script, it writes the fixtures of whichever onnx_fpga is on PYTHONPATH:
     python tests/release_cases.py designs tests/fixtures/designs_format_3.tar.xz
     python tests/release_cases.py schedules tests/fixtures/schedules_0.2.0.json
 
+Formats 1 and 2 were written by commits d6a37ab and c70a7f1.
 Once a release is out, its fixtures stay as they are, and so do the cases that they were made from.
 """
 
@@ -167,6 +168,13 @@ def wired():
     return parse_model(text, w=seeded((4, 3), np.int8))
 
 
+def mixed_types():
+    return parse_model(
+        """g (bool[6] keep, float16[6] x, uint8[2] unused) => (y, z) {
+            n = Neg(x)  y = Where(keep, x, n)  z = Not(keep) }"""
+    )
+
+
 def wide_total():
     return parse_model("g (int64[2, 12] x) => (y) { [total] y = ReduceSum(x, one) }", one=[1])
 
@@ -202,8 +210,18 @@ DESIGNS = {
     ),
     "branches": (branches, {**NANO, "cycles": 16}),
     "wired": (wired, {**NANO, "schedule": pins(dense={"engine": "Unrolled", "pixels": 2})}),
+    "mixed_types": (mixed_types, {}),
     "wide_total": (wide_total, {**NANO, "cycles": 24}),
 }
+
+
+def compiled(cases):
+    """A case that the release cannot compile is left out."""
+    for name, (make, options) in cases.items():
+        try:
+            yield name, onnx_fpga.compile(make(), **options)
+        except (onnx_fpga.Error, TypeError) as error:
+            print(f"{name} is left out: {error}")
 
 
 def write_designs(archive):
@@ -214,8 +232,9 @@ def write_designs(archive):
         return info
 
     with tempfile.TemporaryDirectory() as scratch, tarfile.open(archive, "w:xz") as tar:
-        for name, (make, options) in DESIGNS.items():
-            onnx_fpga.compile(make(), **options).save(folder := Path(scratch, name))
+        for name, design in compiled(DESIGNS):
+            make, options = DESIGNS[name]
+            design.save(folder := Path(scratch, name))
             (folder / ".onnx_fpga-lock").unlink(missing_ok=True)
             feeds, answers = streamed_frames(make(), options.get("state", {}), FRAMES)
             np.savez(folder / "frames.npz", **joined(feeds), **joined(answers))
@@ -223,14 +242,8 @@ def write_designs(archive):
 
 
 def write_schedules(path):
-    """A case that the release cannot compile is left out."""
     lines = []
-    for name, (make, options) in SCHEDULES.items():
-        try:
-            design = onnx_fpga.compile(make(), **options)
-        except (onnx_fpga.Error, TypeError) as error:
-            print(f"{name} is left out: {error}")
-            continue
+    for name, design in compiled(SCHEDULES):
         record = {"cycles": design.report().cycles_per_frame, "schedule": design.schedule}
         lines.append(f"{json.dumps(name)}: {json.dumps(record)}")
     Path(path).write_text("{\n" + ",\n".join(lines) + "\n}\n")

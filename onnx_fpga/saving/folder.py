@@ -52,6 +52,8 @@ def replacing(path: Path) -> Iterator[Path]:
         draft = place.with_name(f".onnx_fpga-{uuid.uuid4().hex}{path.suffix}")
         try:
             yield draft
+            if not draft.exists():
+                return
             with draft.open("rb") as file:
                 os.fsync(file.fileno())
             if place.exists():

@@ -15,6 +15,7 @@ from saved_designs import contents
 
 import onnx_fpga
 from onnx_fpga.cli.arrays import write_outputs
+from onnx_fpga.errors import DeadlockError, RunnerError
 from onnx_fpga.saving.folder import Folder, replacing
 from onnx_fpga.sweeps.sweep import Sweep
 
@@ -108,3 +109,18 @@ def test_a_tool_and_its_children_end_with_the_command(
         assert tool.readline() == "started\n"
         process.send_signal(number)
         assert tool.read() == ""
+
+
+@pytest.mark.parametrize(("error", "kept"), [(RunnerError, "earlier"), (DeadlockError, "new")])
+def test_a_waveform_replaces_the_earlier_one_only_if_it_is_whole(
+    dense_design, tmp_path, monkeypatch, error, kept
+):
+    def run(inputs, runner, waveform, serial):
+        waveform.write_text("new")
+        raise error("stopped")
+
+    (path := tmp_path / "run.vcd").write_text("earlier")
+    monkeypatch.setattr(dense_design._runners, "run", run)
+    with pytest.raises(error):
+        dense_design.run({}, "rtl", waveform=path)
+    assert contents(tmp_path) == {"run.vcd": kept.encode()}

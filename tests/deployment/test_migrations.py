@@ -20,7 +20,7 @@ from onnx_fpga.migrations import schedules
 from onnx_fpga.saving.format import FORMAT
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-FORMATS = range(2, FORMAT + 1)
+FORMATS = range(1, FORMAT + 1)
 RECORDS = {
     (path.stem.removeprefix("schedules_"), name): record
     for path in sorted(FIXTURES.glob("schedules_*.json"))
