@@ -13,9 +13,7 @@ import onnx_fpga
 from onnx_fpga.cli import main
 from onnx_fpga.errors import FaultError, InvalidShapeError
 
-ALL_RUNNERS = [*RUNNERS, "rtl"]
-# Each node's run-time integers, as (a legal value at the edge of its range, values just outside).
-# They share one design, so that one build serves them all.
+# Each node has the name of its run-time integers. `_GOOD` has them at the edges of their ranges.
 _NODES = """g (float[1, 5, 2] t, float[1, 2, 2] u, int32[1, 3] embed, int64[1, 2] small,
     int64[1, 2, 2] elements, int32[1, 2, 2] write, int64[1, 2, 2] nd, int64[1, 2, 2] write_nd,
     int8[1, 4] div, uint8[1, 4] mod, int64[1] reverse, int32[1] branch, bool[1] take)
@@ -26,7 +24,7 @@ _NODES = """g (float[1, 5, 2] t, float[1, 2, 2] u, int32[1, 3] embed, int64[1, 2
     [write] d = ScatterElements<axis = 1>(t, write, u)
     [nd] e = GatherND<batch_dims = 1>(t, nd)
     [write_nd] f = ScatterND<reduction = "add">(ints, write_nd, ones)
-    [div] g = Div(hundred, div)
+    [div] q = Div(hundred, div)  [again] g = Div(hundred, q)
     [mod] h = Mod(many, mod)
     [reverse] i = ReverseSequence<batch_axis = 0, time_axis = 1>(t, reverse)
     j = If(take) <
@@ -41,7 +39,7 @@ _GOOD = {
     "write": np.int32([[[4, -5], [1, -1]]]),
     "nd": np.int64([[[4, 1], [-5, -2]]]),
     "write_nd": np.int64([[[2, 3], [-3, -4]]]),
-    "div": np.int8([[1, -1, 7, -128]]),
+    "div": np.int8([[1, -1, 7, -100]]),
     "mod": np.uint8([[1, 255, 7, 9]]),
     "reverse": np.int64([5]),
     "branch": np.int32([2]),
@@ -62,8 +60,8 @@ _BAD = {
 }
 
 
-def checking_model():
-    return parse_model(
+def checking_model(outputs="abcdefghij"):
+    model = parse_model(
         _NODES,
         rows=(7, 3),
         list=(3,),
@@ -72,32 +70,63 @@ def checking_model():
         hundred=np.int8(100),
         many=np.uint8(200),
     )
+    for info in [info for info in model.graph.output if info.name not in outputs]:
+        model.graph.output.remove(info)
+    return model
 
 
-def spoiled(name, value):
+def spoiled(name, value, place=-1):
     array = _GOOD[name].copy()
-    array.flat[-1] = value
+    array.flat[place] = value
     return _GOOD | {name: array}
 
 
-@pytest.fixture(scope="module")
-def verilog():
-    return to_verilog(checking_model(), cycles=200)
+def unflagged(design, feeds, runner):
+    """What comes out of the hardware for a user who does not look at the flag."""
+    started = design._runners._start(runner)
+    started._raise_fault = list
+    return started.run(feeds)
 
 
-@pytest.mark.parametrize("runner", ALL_RUNNERS)
-def test_every_runner_names_the_node_and_then_works_again(verilog, runner, tmp_path):
-    verilog.save(tmp_path / "design")
-    design, model = onnx_fpga.load(tmp_path / "design"), checking_model()
+def test_each_op_faults_where_onnxruntime_raises():
+    design = onnx_fpga.compile(model := checking_model(), cycles=200)
     for name, values in _BAD.items():
         for value in values:
             with pytest.raises(Exception, match=r"\[ONNXRuntimeError\]"):
                 reference(model, spoiled(name, value))
             with pytest.raises(FaultError, match=rf"^node '(\w+/)?{name}' \("):
-                design.run(joined([_GOOD, spoiled(name, value), _GOOD]), runner)
+                design.run(spoiled(name, value), "simulator")
     untaken = spoiled("branch", 99) | {"take": np.array([False])}
     for feeds in _GOOD, untaken:
-        assert_close(design.run(feeds, runner), reference(model, feeds))
+        assert_close(design.run(feeds, "simulator"), reference(model, feeds))
+    results = unflagged(design, _GOOD | {"write_nd": np.int64([[[0, 4], [-4, 1]]])}, "simulator")
+    np.testing.assert_array_equal(results["f"], seeded((3, 4), np.int32))
+
+
+@pytest.fixture(scope="module")
+def verilog(tmp_path_factory):
+    """A scatter, and two divisions in each lane of one formula. It has been saved and loaded."""
+    schedule = {"layers": {"again": {"lanes": 2}}}
+    design = to_verilog(checking_model("dg"), cycles=200, schedule=schedule)
+    design.save(folder := tmp_path_factory.mktemp("design"))
+    return onnx_fpga.load(folder)
+
+
+@pytest.mark.parametrize("runner", [*RUNNERS, "rtl"])
+def test_every_runner_names_the_node_and_then_works_again(verilog, runner):
+    cases = [("write", spoiled("write", 5))]
+    for place in range(4):
+        cases += [("div", spoiled("div", 0, place)), ("again", spoiled("div", -128, place))]
+    for name, feeds in cases:
+        with pytest.raises(FaultError, match=f"^node '{name}'"):
+            verilog.run(joined([_GOOD, feeds, _GOOD]), runner)
+    assert_close(verilog.run(_GOOD, runner), reference(checking_model("dg"), _GOOD))
+
+
+@pytest.mark.parametrize("runner", ["simulator", "rtl"])
+def test_a_bad_write_touches_no_row(verilog, runner):
+    feeds = _GOOD | {"write": np.int32([[[5, -6], [2**31 - 1, 9]]])}
+    np.testing.assert_array_equal(unflagged(verilog, feeds, runner)["d"], _GOOD["t"])
 
 
 def test_the_command_line_and_the_export_name_the_node(verilog, tmp_path, monkeypatch, capsys):
@@ -109,27 +138,9 @@ def test_the_command_line_and_the_export_name_the_node(verilog, tmp_path, monkey
     assert not (tmp_path / "out.npz").exists()
     verilog.export_verilog("export")
     fault = json.loads((tmp_path / "export/ports.json").read_text())["fault"]
-    assert fault["codes"]["1"] == "node 'embed' (Gather): an index is outside the range -7 to 6"
+    assert fault["codes"]["2"] == "node 'div' (Div): an integer is divided by zero"
     assert f"output wire [31:0] {fault['port']}" in (tmp_path / "export/rtl/network.v").read_text()
-    assert "| 1 | `node 'embed' (Gather)" in (tmp_path / "export/datasheet.md").read_text()
-
-
-def unflagged(design, feeds, runner):
-    """What comes out of the hardware for a user who does not look at the flag."""
-    started = design._runners._start(runner)
-    started._raise_fault = list
-    return started.run(feeds)
-
-
-@pytest.mark.parametrize("runner", ["simulator", "rtl"])
-def test_a_bad_write_touches_no_row(verilog, runner):
-    feeds = _GOOD | {
-        "write": np.int32([[[5, -6], [2**31 - 1, 9]]]),
-        "write_nd": np.int64([[[0, 4], [-4, 1]]]),
-    }
-    results = unflagged(verilog, feeds, runner)
-    np.testing.assert_array_equal(results["d"], _GOOD["t"])
-    np.testing.assert_array_equal(results["f"], seeded((3, 4), np.int32))
+    assert "| 2 | `node 'div' (Div)" in (tmp_path / "export/datasheet.md").read_text()
 
 
 @pytest.mark.parametrize(
@@ -137,22 +148,22 @@ def test_a_bad_write_touches_no_row(verilog, runner):
     [
         "i = Cast<to = 7>(x)",
         "i = ArgMax<axis = 1>(x)",
-        "wide = Cast<to = 7>(k)  i = Mod(wide, size)",
-        "wide = Cast<to = 7>(k)  low = Neg(size)  i = Clip(wide, low, last)",
+        "i = Mod(k, size)",
+        "low = Neg(size)  i = Clip(k, low, last)",
     ],
 )
 def test_a_proved_range_has_no_check(index):
     model = parse_model(
-        f"""g (uint8[1, 4] x, int32[1, 2] k) => (y, z) {{
-            {index}  y = Gather(w, i)  z = Div(k, n) }}""",
+        f"""g (uint8[1, 4] x, int64[1, 2] k) => (y, z) {{
+            {index}  y = Gather(w, i)  z = Div(x, n) }}""",
         w=(256, 2),
         size=np.int64(256),
         last=np.int64(255),
-        n=np.int32(-3),
+        n=np.uint8(3),
     )
     design = onnx_fpga.compile(model)
     assert "fault" not in design.source
-    feeds = {"x": np.uint8([[0, 255, 3, 4]]), "k": np.int32([[-1000, 70000]])}
+    feeds = {"x": np.uint8([[0, 255, 3, 4]]), "k": np.int64([[-1000, 2**63 - 1]])}
     assert_close(design.run(feeds, "simulator"), reference(model, feeds))
 
 
@@ -160,23 +171,6 @@ def test_a_constant_zero_divisor_is_refused():
     model = parse_model("g (int32[2] x) => (y) { [share] y = Div(x, n) }", n=np.int32([4, 0]))
     with pytest.raises(InvalidShapeError, match=r"'share' \(Div\).* divided by zero"):
         onnx_fpga.compile(model)
-
-
-@pytest.mark.parametrize("runner", ["simulator", "rtl"])
-def test_each_lane_of_a_fused_formula_is_checked(runner):
-    model = parse_model(
-        """g (int8[1, 2, 2] a, int8[1, 2, 2] b) => (y) {
-            c = Sub(b, a)  [first] q = Div(a, c)  r = Add(q, a)  [second] y = Div(b, r) }"""
-    )
-    design = to_verilog(model, cycles=1)
-    good = {"a": np.full((1, 2, 2), 5, np.int8), "b": np.full((1, 2, 2), 99, np.int8)}
-    assert_close(design.run(good, runner), reference(model, good))
-    for lane in range(4):
-        name, a, b = [("first", 0, 0), ("second", 1, 0)][lane % 2]
-        feeds = {key: array.copy() for key, array in good.items()}
-        feeds["a"].flat[lane], feeds["b"].flat[lane] = a, b
-        with pytest.raises(FaultError, match=name):
-            design.run(feeds, runner)
 
 
 def test_a_replica_that_has_no_frame_raises_nothing():

@@ -7,13 +7,15 @@ from typing import TypeAlias
 import numpy as np
 
 from onnx_fpga.ir.formula import OPERATORS, Formula, Step
-from onnx_fpga.ir.types import BOOL, FLOAT64, Array, DType, extremes
+from onnx_fpga.ir.types import BOOL, FLOAT64, Array, extremes
 
 # The lowest and the highest value, as float64 arrays that broadcast. NaN is not tracked.
 Interval: TypeAlias = tuple[Array, Array]
 
 # These round correctly, so their results are in the order of their arguments.
 _RISING = frozenset({"add", "min", "max", "floor", "ceil", "rint"})
+# These give one of their arguments, so they cannot wrap.
+_CHOOSING = frozenset({"min", "max", "select", "check"})
 _EXACT_IN_FLOAT64 = 2.0**53
 
 
@@ -31,17 +33,20 @@ def step_intervals(formula: Formula, operands: Sequence[Interval] | None = None)
                 results.append(known)
             else:
                 bounds = _unrounded(step, [results[arg] for arg in step.args])
-                results.append(_stored(bounds, step.dtype))
+                results.append(_stored(bounds, step))
     return results
 
 
-def _stored(bounds: Interval, dtype: DType) -> Interval:
-    """The bounds once they are held in a type. An integer that may wrap may be anything."""
-    low, high = bounds
+def _stored(bounds: Interval, step: Step) -> Interval:
+    """The bounds once they are held in the step's type. An integer that may wrap may be anything."""
+    (low, high), dtype = bounds, step.dtype
     lowest, highest = extremes(dtype)
     if dtype.kind == "f":
         low, high = low.astype(dtype), high.astype(dtype)
         known = low <= high
+    elif step.operator in _CHOOSING:  # Of a 64-bit integer, only one end may be known.
+        ends = zip(bounds, (float(lowest), float(highest)))
+        return interval(*(np.where(abs(end) < _EXACT_IN_FLOAT64, end, far) for end, far in ends))
     else:
         low, high = np.trunc(low), np.trunc(high)
         known = (low >= max(lowest, -_EXACT_IN_FLOAT64)) & (high <= min(highest, _EXACT_IN_FLOAT64))

@@ -34,7 +34,8 @@ def _unlimited_span(op: Op, inputs: Sequence[Bounded], dtype: DType) -> Span | N
     match op:
         case ops.Map():
             low, high = step_intervals(op.formula, [interval(*x.span) for x in inputs])[-1]
-            return float(low), float(high)
+            # As a float, the highest 64-bit integer is rounded up.
+            return float(low), min(float(high), extremes(dtype)[1])
         case View() if op.guards:
             fill = extremes(dtype) if np.isnan(op.fill) else (op.fill, op.fill)
             return min(inputs[0].span[0], fill[0]), max(inputs[0].span[1], fill[1])

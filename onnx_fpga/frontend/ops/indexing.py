@@ -29,7 +29,7 @@ _COMBINERS: dict[str, Combiner | None] = {
 }  # fmt: skip
 
 
-def positions(
+def checked_positions(
     indices: Value,
     size: int | Array,
     stride: int | Array = 1,
@@ -52,7 +52,7 @@ def positions(
 
 def _row_numbers(indices: Value, shape: Shape, spare: int | None = None) -> Value:
     """Coordinates in `shape`, listed along the last axis, as row-major positions."""
-    steps = positions(indices, np.array(shape), np.array(shape.strides), spare=spare)
+    steps = checked_positions(indices, np.array(shape), np.array(shape.strides), spare=spare)
     return tensors.reduce("add", steps, [indices.rank - 1])
 
 
@@ -81,7 +81,7 @@ def _as_window(x: Value, axis: int, rows: Array) -> Value | None:
 @built_in("Gather")
 def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     axis = checked_axis(axis, x.rank)
-    rows = positions(indices, x.shape[axis]).reshape(indices.shape.size)
+    rows = checked_positions(indices, x.shape[axis]).reshape(indices.shape.size)
     shape = resized(x.shape, axis, *indices.shape)
     if rows.constant is not None:
         if (window := _as_window(x, axis, rows.constant.reshape(indices.shape))) is not None:
@@ -99,7 +99,7 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
 
 def rows_at(table: Value, numbers: Value, axis: int = 0) -> Value:
     """As Gather, for ops in which a negative number is an error."""
-    return gather(table, positions(numbers, table.shape[axis], from_end=False), axis=axis)
+    return gather(table, checked_positions(numbers, table.shape[axis], from_end=False), axis=axis)
 
 
 def _require_within(indices: Value, x: Value, axis: int) -> None:
@@ -112,7 +112,7 @@ def gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
     axis = checked_axis(axis, x.rank)
     _require_within(indices, x, axis)
     x = tensors.select(x, {n: range(size) for n, size in enumerate(indices.shape) if n != axis})
-    return tensors.take_along(x, positions(indices, x.shape[axis]), axis)
+    return tensors.take_along(x, checked_positions(indices, x.shape[axis]), axis)
 
 
 @built_in("GatherND")
@@ -197,18 +197,18 @@ def scatter_elements(
     covers = resized(indices.shape, axis) == resized(x.shape, axis)
     if covers and (per_row := _one_for_each_row(indices, axis)) is not None:
         outer, size, inner = around(x.shape, axis)
-        per_row = positions(per_row, size, spare=size).reshape(outer, -1)
+        per_row = checked_positions(per_row, size, spare=size).reshape(outer, -1)
         whole = x.reshape(outer, size, inner), per_row, updates.reshape(outer, -1, inner)
         return scatter_rows(*whole, reduction).reshape(*x.shape)
     size = x.shape[axis]
     if not covers:
-        places = positions(indices, size, x.shape.strides[axis], spare=x.shape.size)
+        places = checked_positions(indices, size, x.shape.strides[axis], spare=x.shape.size)
         for other, stride in enumerate(x.shape.strides):
             if other != axis:
                 places = places + iota(indices.shape, other, indices.dtype) * stride
         flat = x.reshape(1, -1, 1), places.reshape(1, -1), updates.reshape(1, -1, 1)
         return scatter_rows(*flat, reduction).reshape(*x.shape)
-    indices, count = positions(indices, size, spare=size), indices.shape[axis]
+    indices, count = checked_positions(indices, size, spare=size), indices.shape[axis]
     table, indices, updates = (move_axis(value, axis, -1) for value in (x, indices, updates))
     rows = table.reshape(-1, size, 1), indices.reshape(-1, count), updates.reshape(-1, count, 1)
     return move_axis(scatter_rows(*rows, reduction).reshape(*table.shape), -1, axis)
@@ -263,7 +263,7 @@ def tensor_scatter(
     if write_indices is not None:
         rows = rows + tensors.along(write_indices, 0, axis + 1)
     rows = where(rows < 0, rows, apply("rem", rows, size)) if mode == "circular" else rows
-    rows = positions(rows, size, from_end=False, spare=size)
+    rows = checked_positions(rows, size, from_end=False, spare=size)
     rows = tensors.broadcast_to(rows, update.shape[: axis + 1]).reshape(outer, count)
     table, update = cache.reshape(outer, size, inner), update.reshape(outer, count, inner)
     return scatter_rows(table, rows, update).reshape(*cache.shape)

@@ -9,7 +9,7 @@ from onnx_fpga.frontend.algebra import tensors
 from onnx_fpga.frontend.algebra.integers import codes_for
 from onnx_fpga.frontend.algebra.windows import Slide, per_axis, pooling_windows, slides
 from onnx_fpga.frontend.ops.elementwise import power
-from onnx_fpga.frontend.ops.indexing import positions, scatter_rows
+from onnx_fpga.frontend.ops.indexing import checked_positions, scatter_rows
 from onnx_fpga.frontend.registry import built_in
 from onnx_fpga.frontend.values.builder import current, require
 from onnx_fpga.frontend.values.value import Value, apply, integers, where, widened
@@ -159,5 +159,5 @@ def max_unpool(
     if output_shape is not None:
         shape = Shape(integers(output_shape, "output_shape"))
     zeros = tensors.full((1, shape.size, 1), 0, x.dtype)
-    places = positions(indices, shape.size, from_end=False, spare=shape.size)
+    places = checked_positions(indices, shape.size, from_end=False, spare=shape.size)
     return scatter_rows(zeros, places.reshape(1, -1), x.reshape(1, -1, 1)).reshape(*shape)

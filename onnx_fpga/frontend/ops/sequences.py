@@ -7,7 +7,7 @@ import onnx
 from onnx_fpga.frontend.algebra import tensors
 from onnx_fpga.frontend.algebra.tensors import checked_axis
 from onnx_fpga.frontend.lowering import Subgraph
-from onnx_fpga.frontend.ops.indexing import positions
+from onnx_fpga.frontend.ops.indexing import checked_positions
 from onnx_fpga.frontend.registry import built_in
 from onnx_fpga.frontend.values import limits
 from onnx_fpga.frontend.values.builder import current, require
@@ -41,7 +41,7 @@ def sequence_length(series: Series) -> Value:
 @built_in("SequenceAt")
 def sequence_at(series: Series, position: Value) -> Value:
     if position.constant is None and len({value.shape for value in series.values}) == 1:
-        places = positions(position, len(series.values)).reshape(1, 1)
+        places = checked_positions(position, len(series.values)).reshape(1, 1)
         rows = tensors.stack(series.values, 0).reshape(1, len(series.values), -1)
         return tensors.lookup(rows, places).reshape(*series.values[0].shape)
     return series.values[_place(series, position)]
