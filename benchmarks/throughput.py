@@ -45,7 +45,8 @@ def is_right(design, folder, case):
 
 def measure(cases, name, board, dsps, target, is_survey):
     case, start = json.loads((cases / name / "case.json").read_bytes()), time.perf_counter()
-    design = onnx_fpga.compile(cases / name / "model.onnx", board, case.get("shapes"), dsps)
+    model = cases / name / "model.onnx"
+    design = onnx_fpga.compile(model, board, case.get("shapes"), dsps, target="opencl")
     seconds, report = time.perf_counter() - start, design.report()
     counted = design.simulate().cycles_per_frame
     faults = {

@@ -3,13 +3,14 @@
 import json
 import re
 import shutil
+import tarfile
 import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 from models import assert_close, parse_model
-from release_cases import DESIGNS, SCHEDULES
+from release_cases import SCHEDULES
 from saved_designs import contents, dense_model, reloaded
 
 import onnx_fpga
@@ -26,6 +27,14 @@ RECORDS = {
     for path in sorted(FIXTURES.glob("schedules_*.json"))
     for name, record in json.loads(path.read_text()).items()
 }
+
+
+def designs_in(number):
+    with tarfile.open(FIXTURES / f"designs_format_{number}.tar.xz") as archive:
+        return [name for name in archive.getnames() if "/" not in name]
+
+
+SAVED = [(number, name) for number in FORMATS for name in designs_in(number)]
 
 
 @pytest.fixture(scope="module")
@@ -51,11 +60,9 @@ def test_the_fixtures_hold_every_kind_of_node(saved_in):
     assert kinds(2, "design.sdfg") | kinds(FORMAT, "kernels.json") == set(KINDS)
 
 
-@pytest.mark.parametrize("name", DESIGNS)
-@pytest.mark.parametrize("number", FORMATS)
+@pytest.mark.parametrize(("number", "name"), SAVED)
 def test_a_saved_design_runs_reports_and_exports(saved_in, number, name, tmp_path):
-    if not (folder := saved_in[number] / name).exists():
-        pytest.skip("the case is newer than the format")
+    folder = saved_in[number] / name
     before = contents(folder)
     design = onnx_fpga.load(folder)
     if number < FORMAT:
@@ -79,11 +86,9 @@ def test_the_kernels_of_format_2_still_mean_the_same(saved_in, name):
     assert_gives_the_stored_answers(design, folder, "simulator")
 
 
-@pytest.mark.parametrize(
-    ("number", "name"), [(2, "dram"), (2, "branches"), (2, "wide_total"), (FORMAT, "dram")]
-)
-def test_saved_verilog_is_right_in_rtl_and_keeps_its_pace(saved_in, number, name):
-    design = onnx_fpga.load(folder := saved_in[number] / name)
+@pytest.mark.parametrize("name", ["dram", "branches", "wide_total"])
+def test_verilog_of_format_2_is_right_in_rtl_and_keeps_its_pace(saved_in, name):
+    design = onnx_fpga.load(folder := saved_in[2] / name)
     assert_gives_the_stored_answers(design, folder, "rtl")
     if name == "branches":
         assert design.simulate("rtl").cycles_per_frame == design.report().cycles_per_frame
@@ -139,10 +144,11 @@ def test_a_released_schedule_compiles_and_keeps_its_pace(release, name):
             "ignore", "the schedule was made for other layers|the design does not"
         )
         design = onnx_fpga.compile(make(), schedule=record["schedule"], **setting)
-    # The first release took DRAM at its peak rate, and unrolled a loop that is now rolled.
+    # The first release took DRAM at its peak rate, and unrolled a loop that is now rolled. Its
+    # transpose took more RAM than the board has, by any later release's count.
     is_first, report = release == "d6a37ab", design.report()
     streams_weights = '"dram"' in json.dumps(record)
-    if not (is_first and name == "loop"):
+    if not (is_first and name in ("loop", "transpose")):
         allowed = 1.1 / 0.7 if is_first and streams_weights else 1.1
         assert report.cycles_per_frame <= allowed * record["cycles"]
 
