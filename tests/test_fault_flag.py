@@ -167,6 +167,24 @@ def test_a_proved_range_has_no_check(index):
     assert_close(design.run(feeds, "simulator"), reference(model, feeds))
 
 
+def test_nan_passes_a_clip_and_is_no_index():
+    model = parse_model(
+        """g (float[2] x, float[1, 1, 1, 2] grid) => (y, z) {
+            c = Clip(x, low, high)  i = Cast<to = 6>(c)  [embed] y = Gather(w, i)
+            z = GridSample<mode = "nearest">(image, grid) }""",
+        w=(10, 4),
+        image=(1, 2, 3, 3),
+        low=np.float32(0),
+        high=np.float32(9),
+    )
+    design, grid = onnx_fpga.compile(model), np.full((1, 1, 1, 2), np.nan)
+    rows, sampled = design([np.inf, -3], grid, runner="simulator")
+    np.testing.assert_array_equal(rows, seeded((10, 4), seed=1)[[9, 0]])
+    assert not sampled.any()
+    with pytest.raises(FaultError, match="embed"):
+        design([np.nan, 3], grid, runner="simulator")
+
+
 def test_a_constant_zero_divisor_is_refused():
     model = parse_model("g (int32[2] x) => (y) { [share] y = Div(x, n) }", n=np.int32([4, 0]))
     with pytest.raises(InvalidShapeError, match=r"'share' \(Div\).* divided by zero"):

@@ -38,13 +38,13 @@ def step_intervals(formula: Formula, operands: Sequence[Interval] | None = None)
 
 
 def _stored(bounds: Interval, step: Step) -> Interval:
-    """The bounds once they are held in the step's type. An integer that may wrap may be anything."""
+    """The bounds once the step's type holds them. An integer that may wrap may be anything."""
     (low, high), dtype = bounds, step.dtype
     lowest, highest = extremes(dtype)
     if dtype.kind == "f":
         low, high = low.astype(dtype), high.astype(dtype)
         known = low <= high
-    elif step.operator in _CHOOSING:  # Of a 64-bit integer, only one end may be known.
+    elif step.operator in _CHOOSING:  # An int64 may have only one end that is known.
         ends = zip(bounds, (float(lowest), float(highest)))
         return interval(*(np.where(abs(end) < _EXACT_IN_FLOAT64, end, far) for end, far in ends))
     else:

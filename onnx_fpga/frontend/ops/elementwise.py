@@ -29,7 +29,7 @@ from onnx_fpga.frontend.values.value import (
     where,
     widened,
 )
-from onnx_fpga.ir.types import FLOAT64, INT32, STREAM_TYPES, DType
+from onnx_fpga.ir.types import FLOAT64, INT32, INT64, STREAM_TYPES, DType, extremes
 
 _FLOAT_FUNCTIONS = (
     "Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor Log1p Sin Sinh Sqrt "
@@ -189,11 +189,35 @@ def _below_a_byte(x: Value, dtype: DType) -> Value:
     return wrapped
 
 
+def _may_hold_nan(x: Value) -> bool:
+    """Whether it is made, by floats alone, from one whose range is not known."""
+    producers, floats = current().producers, [x.tensor]
+    for tensor in floats:
+        if not np.isfinite(tensor.span).all():
+            return True
+        sources = producers[tensor].inputs if tensor in producers else ()
+        floats += [
+            t for t in sources if t.dtype.kind == "f" and t.value is None and t not in floats
+        ]
+    return False
+
+
+def _to_wide_integer(x: Value, dtype: DType) -> Value:
+    """NaN passes any Clip, and then gives the lowest integer, as on x86-64. The result's range must
+    show that, or an index made so would be taken as proved."""
+    whole = x.cast(dtype)
+    if whole.tensor.known_span in (None, extremes(dtype)) or not _may_hold_nan(x):
+        return whole
+    return where(is_nan(x), extremes(dtype)[0], whole)
+
+
 @built_in("Cast")
 def cast(x: Value, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     dtype = element_type(to)
     if x.constant is None and byte_type(dtype) != dtype:
         return declared_as(_below_a_byte(x, dtype), dtype)
+    if x.dtype.kind == "f" and dtype in (INT32, INT64) and x.constant is None:
+        return _to_wide_integer(x, dtype)
     if x.constant is None or (dtype in STREAM_TYPES and x.dtype.kind != "O"):
         return Value(x.tensor) if x.sub_byte is not None and dtype == x.dtype else x.cast(dtype)
     # Saturation and rounding concern only types that exist here as constants.

@@ -7,7 +7,7 @@ import operator
 from onnx_fpga.frontend.algebra import tensors
 from onnx_fpga.frontend.registry import built_in
 from onnx_fpga.frontend.values.builder import require, require_choice
-from onnx_fpga.frontend.values.value import Value, apply, clamp, where, widened
+from onnx_fpga.frontend.values.value import Value, apply, clamp, is_nan, where, widened
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import INT32
 
@@ -48,6 +48,7 @@ def _taps(
             weight = where((position >= 0) & (position < size), weight, 0)
         elif padding_mode == "reflection":
             position = _reflected(position, size, align_corners)
+        position = where(is_nan(position), 0, position)  # A clamp would let it through.
         taps.append((clamp(position, 0, size - 1).cast(INT32), weight))
     return taps
 
