@@ -9,7 +9,7 @@ Quantises LeNet-5 in one call, and gives both versions the same budget of DSP bl
 # %%
 # Quantise
 # --------
-# Half of the digits set the scales. The other half are kept for the check.
+# ``quantise`` chooses its scales from half of the digits. The other half are kept for the check.
 
 from pathlib import Path
 

@@ -10,8 +10,8 @@ block's hardware, and its key-value cache never leaves the design.
 # Compile
 # -------
 # The export is a plain one, in which each block's keys and values are an input and an output.
-# ``state`` joins them. Four blocks would need more DSPs than these, so the compiler finds that they
-# are alike. The report shows each of their layers once, with ``x4``.
+# ``state`` joins them. Four separate blocks would need more than 400 DSPs, so the compiler runs
+# them in turn on the same hardware. The report shows each of their layers once, with ``x4``.
 
 from pathlib import Path
 

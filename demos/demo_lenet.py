@@ -11,8 +11,8 @@ The digits are from MNIST, and the model was not trained on them: see ``data/REA
 # %%
 # Compile
 # -------
-# ``dsps`` is the budget of DSP blocks. The compiler shares it out so that no layer holds up the
-# others, and the report shows what each layer got.
+# ``dsps`` is the budget of DSP blocks, which are the chip's multipliers. The compiler shares them
+# out so that all layers take about the same time, and the report shows what each layer got.
 
 from pathlib import Path
 

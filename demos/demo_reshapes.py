@@ -2,7 +2,7 @@
 Reshape elimination, before and after
 =====================================
 
-A reshape moves no value, yet left in the graph it becomes a kernel of its own, and keeps its
+A reshape changes no value. But if it stays in the graph, it becomes a kernel and keeps its
 neighbours from fusing. This builds LeNet-5 with and without the pass that removes reshapes.
 """
 

@@ -2,8 +2,8 @@
 Throughput against DSPs
 =======================
 
-One number trades size for speed. This compiles LeNet-5 at five budgets, and checks the estimated
-speed of the smallest and the largest against cycles counted from their running kernels.
+A larger budget of DSP blocks gives a faster design. This compiles LeNet-5 at five budgets. It then
+runs the smallest and the largest design, and checks their counted cycles against the estimates.
 """
 
 # %%

@@ -58,7 +58,7 @@ models = {"All weights": trained(0), "70% pruned": trained(0.7)}
 # %%
 # Fixed point
 # -----------
-# Each width gives a design. Its accuracy comes from its kernels, on events that it has not seen.
+# Each bit width gives a design. Its accuracy is found by running it on events that it has not seen.
 
 
 def in_fixed_point(model, **widths):

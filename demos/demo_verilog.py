@@ -31,8 +31,8 @@ design.export_verilog("build/lenet5_verilog", name="lenet5")
 # %%
 # Simulate
 # --------
-# The exported block classifies the digits that did not set the scales. Its cycles are measured at
-# its ports.
+# The Verilog classifies the half of the digits that ``quantise`` did not see. Its cycles are
+# measured at its inputs and outputs.
 
 scores = design(images[1::2], runner="rtl")
 assert np.array_equal(scores, design(images[1::2], runner="simulator")), "Verilog and C differ"
@@ -42,7 +42,7 @@ print(design.simulate(runner="rtl"))
 # %%
 # Synthesise
 # ----------
-# ``route=True`` would also give a clock rate, on an ECP5.
+# ``route=True`` would also find a clock rate, by routing the design on a Lattice ECP5.
 
 built = design.synthesise(tool="yosys")
 print(built)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, order=True)
 class Violation:
-    """`rule` is a number from docs/hardware-check.md. `kernel` names a kernel or a helper
-    function, and is empty at file scope."""
+    """`rule` is a number from docs/architecture/hardware-check.md. `kernel` names a kernel or a
+    helper function, and is empty at file scope."""
 
     rule: int
     kernel: str
