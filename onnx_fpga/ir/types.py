@@ -63,3 +63,8 @@ def span_bits(span: Span) -> int:
     """The bits that the integers of a span need, with a sign bit only if one is negative."""
     low, high = int(span[0]), int(span[1])
     return max(high, ~low, 0).bit_length() + (low < 0) or 1
+
+
+def bit_span(bits: int, signed: bool) -> tuple[int, int]:
+    """The lowest and the highest integer of this many bits."""
+    return (-(1 << bits - 1), (1 << bits - 1) - 1) if signed else (0, (1 << bits) - 1)

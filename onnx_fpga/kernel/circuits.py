@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property, wraps
 
 from onnx_fpga.kernel.nodes import Node, in_order
@@ -13,17 +12,14 @@ from onnx_fpga.kernel.types import FLOAT, Type
 from onnx_fpga.kernel.words import Word
 
 
-@dataclass(eq=False, repr=False)
 class Parameter(Scalar):
     name: str
 
 
-@dataclass(eq=False, repr=False)
 class WordParameter(Word):
     name: str
 
 
-@dataclass(eq=False, repr=False)
 class Circuit(Node):
     """A module in Verilog, and a function in C. One that `is_formula` is a layer's own arithmetic,
     which C prints inline. Apart from formulas, circuits with the same name are identical."""
@@ -45,7 +41,6 @@ class Circuit(Node):
         return Call(self.result.type, self, args)
 
 
-@dataclass(eq=False, repr=False)
 class Call(Scalar):
     circuit: Circuit
     args: tuple[Scalar, ...]
@@ -68,12 +63,3 @@ def circuit(function: Callable[..., Scalar], name: str = "") -> Callable[..., Sc
         return built(tuple(arg.type.rounded for arg in args))(*args)
 
     return call
-
-
-def circuits_in(nodes: Sequence[Node]) -> list[Circuit]:
-    """Those that the nodes call, directly or not, each after the ones that it calls."""
-    found: dict[Circuit, None] = {}
-    for node in nodes:
-        if isinstance(node, Circuit) and node not in found:
-            found.update(dict.fromkeys([*circuits_in(node.nodes), node]))
-    return list(found)

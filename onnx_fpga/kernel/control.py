@@ -4,7 +4,6 @@ value follows from the number of the step."""
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 
 from onnx_fpga.ir.types import INT32
 from onnx_fpga.kernel.nodes import Node
@@ -12,7 +11,6 @@ from onnx_fpga.kernel.scalars import FALSE, TRUE, ZERO, Constant, Control
 from onnx_fpga.kernel.types import BIT, Type
 
 
-@dataclass(eq=False, repr=False)
 class Scope(Node):
     """The steps in which some statements run."""
 
@@ -21,7 +19,6 @@ class Scope(Node):
         raise NotImplementedError
 
 
-@dataclass(eq=False, repr=False)
 class Part(Scope):
     """Work that takes the kernel's period for each frame, and starts `start` steps after the
     kernel does. A buffer's loader is one part, and the engine that trails it another."""
@@ -34,7 +31,6 @@ class Part(Scope):
         return self
 
 
-@dataclass(eq=False, repr=False)
 class When(Scope):
     parent: Scope
     condition: Control
@@ -44,7 +40,6 @@ class When(Scope):
         return self.parent.part
 
 
-@dataclass(eq=False, repr=False)
 class Nest(Node):
     """Wrapping counters, the outermost first. They move on by one visit at the end of each step
     in which their scope runs and `enable` holds."""
@@ -85,13 +80,11 @@ class Nest(Node):
         return Stepper(kind, name, self, tuple(strides), offset, drift, modulus)
 
 
-@dataclass(eq=False, repr=False)
 class Position(Control):
     nest: Nest
     level: int
 
 
-@dataclass(eq=False, repr=False)
 class Stepper(Control):
     """See `Nest.track`. It moves by additions, so that no address needs a multiplier."""
 
@@ -110,7 +103,6 @@ class Stepper(Control):
         return gain % self.modulus if self.modulus else gain
 
 
-@dataclass(eq=False, repr=False)
 class Within(Control):
     """`start <= value < stop`."""
 
@@ -119,17 +111,14 @@ class Within(Control):
     stop: int
 
 
-@dataclass(eq=False, repr=False)
 class All(Control):
     conditions: tuple[Control, ...]
 
 
-@dataclass(eq=False, repr=False)
 class Not(Control):
     condition: Control
 
 
-@dataclass(eq=False, repr=False)
 class Since(Control):
     """True once a part has run this many steps."""
 
@@ -137,12 +126,10 @@ class Since(Control):
     steps: int
 
 
-@dataclass(eq=False, repr=False)
 class SinceReset(Since):
     """As `Since`, but the steps of earlier launches count too."""
 
 
-@dataclass(eq=False, repr=False)
 class Until(Control):
     """True until this many steps before the end of a run. Always true if the run has no end."""
 

@@ -1,24 +1,19 @@
 """A kernel's input and output: channels, the model's ports, DRAM, and the fault flag."""
 
-from dataclasses import dataclass
-
 from onnx_fpga.kernel.scalars import Scalar
 from onnx_fpga.kernel.state import Statement
 from onnx_fpga.kernel.words import Word
 
 
-@dataclass(eq=False, repr=False)
 class Receive(Statement, Word):
     port: int
 
 
-@dataclass(eq=False, repr=False)
 class Send(Statement):
     port: int
     value: Word
 
 
-@dataclass(eq=False, repr=False)
 class Handover(Statement, Word):
     """What stands for a channel between two layers of one kernel: the word itself."""
 
@@ -26,42 +21,35 @@ class Handover(Statement, Word):
     value: Word
 
 
-@dataclass(eq=False, repr=False)
 class Await(Statement):
     """Takes a signal from a channel. Later DRAM accesses see what was stored before it."""
 
     port: int
 
 
-@dataclass(eq=False, repr=False)
 class Signal(Statement):
     """Sends a signal, once the DRAM accesses before it are done."""
 
     port: int
 
 
-@dataclass(eq=False, repr=False)
 class Input(Statement, Word):
     """The next word of one of the model's inputs: from DRAM in C, and from a stream in Verilog."""
 
 
-@dataclass(eq=False, repr=False)
 class Output(Statement):
     value: Word
 
 
-@dataclass(eq=False, repr=False)
 class DramLoad(Statement, Word):
     address: Scalar
 
 
-@dataclass(eq=False, repr=False)
 class DramStore(Statement):
     address: Scalar
     value: Word
 
 
-@dataclass(eq=False, repr=False)
 class Fault(Statement):
     """Reports bad data, unless `code` is 0. The kernel keeps its first code, and carries on."""
 

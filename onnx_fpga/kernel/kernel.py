@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
@@ -15,7 +14,6 @@ from onnx_fpga.kernel.types import WordType
 _Kind = TypeVar("_Kind", bound=Node)
 
 
-@dataclass(eq=False, repr=False)
 class Kernel(Node):
     """One flat loop that runs `statements` in order, once in each step. For n frames it takes
     `n * period + tail` steps.

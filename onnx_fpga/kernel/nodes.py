@@ -5,27 +5,34 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, dataclass_transform
 
 _NO_AXES: frozenset[Axis] = frozenset()
 
 
+@dataclass_transform(eq_default=False)
 @dataclass(eq=False)
 class Node:
-    """One piece of a kernel. Nodes never change, and compare by identity.
+    """One piece of a kernel. Every subclass is a dataclass whose nodes never change, and compare
+    by identity.
 
     `operands` are the nodes that it is made from. `axes` are the lane axes that it varies along.
     The node stands for one copy of its hardware in each lane, so lanes are never unrolled here.
     """
 
+    def __init_subclass__(cls) -> None:
+        dataclass(eq=False, repr=False)(cls)
+
     def __post_init__(self) -> None:
         operands: list[Node] = []
+        axes = _NO_AXES
         for field in self.__dict__.values():
             if isinstance(field, Node):
                 operands.append(field)
             elif type(field) is tuple and field and isinstance(field[0], Node):
                 operands += field
-        axes = _NO_AXES
+            elif type(field) is Place:
+                axes = axes | field.axes
         for operand in operands:
             if operand.axes:
                 axes = axes | operand.axes
@@ -43,7 +50,6 @@ class Node:
         return f"<{type(self).__name__} {getattr(self, 'name', '')}>"
 
 
-@dataclass(eq=False, repr=False)
 class Axis(Node):
     """`count` lanes side by side."""
 

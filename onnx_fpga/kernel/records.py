@@ -42,7 +42,6 @@ KINDS: dict[str, tuple[type[Node], str]] = {
     "run": (words.Run, "type lanes word start stride"),
     "slot": (words.Slot, "type lanes word number"),
     "fit": (words.Fit, "type lanes word"),
-    "relay": (words.Relay, "type lanes word along"),
     "lanes": (words.Lanes, "type lanes name along body"),
     "join": (words.Join, "type lanes name pieces"),
     "parameter": (circuits.Parameter, "type name"),

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -15,62 +14,25 @@ from onnx_fpga.kernel.nodes import Node, Place
 from onnx_fpga.kernel.types import BIT, Type, exact_span, result_type
 
 
-@dataclass(eq=False, repr=False)
+def _operator(name: str, swapped: bool = False) -> Callable[[Scalar, Operand], Scalar]:
+    if swapped:
+        return lambda self, other: exact(name, other, self)
+    return lambda self, other: exact(name, self, other)
+
+
 class Scalar(Node):
     """Python's operators on integers are exact: the result is as wide as it needs to be."""
 
     type: Type
 
-    def __add__(self, other: Operand) -> Scalar:
-        return exact("add", self, other)
-
-    def __radd__(self, other: Operand) -> Scalar:
-        return exact("add", other, self)
-
-    def __sub__(self, other: Operand) -> Scalar:
-        return exact("sub", self, other)
-
-    def __rsub__(self, other: Operand) -> Scalar:
-        return exact("sub", other, self)
-
-    def __mul__(self, other: Operand) -> Scalar:
-        return exact("mul", self, other)
-
-    def __rmul__(self, other: Operand) -> Scalar:
-        return exact("mul", other, self)
-
-    def __truediv__(self, other: Operand) -> Scalar:
-        return exact("div", self, other)
-
-    def __rtruediv__(self, other: Operand) -> Scalar:
-        return exact("div", other, self)
-
-    def __and__(self, other: Operand) -> Scalar:
-        return exact("and", self, other)
-
-    def __or__(self, other: Operand) -> Scalar:
-        return exact("or", self, other)
-
-    def __xor__(self, other: Operand) -> Scalar:
-        return exact("xor", self, other)
-
-    def __lshift__(self, other: Operand) -> Scalar:
-        return exact("shl", self, other)
-
-    def __rshift__(self, other: Operand) -> Scalar:
-        return exact("shr", self, other)
-
-    def __lt__(self, other: Operand) -> Scalar:
-        return exact("lt", self, other)
-
-    def __le__(self, other: Operand) -> Scalar:
-        return exact("le", self, other)
-
-    def __gt__(self, other: Operand) -> Scalar:
-        return exact("lt", other, self)
-
-    def __ge__(self, other: Operand) -> Scalar:
-        return exact("le", other, self)
+    __add__, __radd__ = _operator("add"), _operator("add", swapped=True)
+    __sub__, __rsub__ = _operator("sub"), _operator("sub", swapped=True)
+    __mul__, __rmul__ = _operator("mul"), _operator("mul", swapped=True)
+    __truediv__, __rtruediv__ = _operator("div"), _operator("div", swapped=True)
+    __lt__, __gt__ = _operator("lt"), _operator("lt", swapped=True)
+    __le__, __ge__ = _operator("le"), _operator("le", swapped=True)
+    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
+    __lshift__, __rshift__ = _operator("shl"), _operator("shr")
 
     def __neg__(self) -> Scalar:
         return exact("neg", self)
@@ -118,12 +80,10 @@ class Scalar(Node):
 Operand: TypeAlias = Scalar | int | float
 
 
-@dataclass(eq=False, repr=False)
 class Control(Scalar):
     """A value that is known without any data. Only these can be conditions."""
 
 
-@dataclass(eq=False, repr=False)
 class Constant(Control):
     value: int | float
 
@@ -138,7 +98,6 @@ class Constant(Control):
 TRUE, FALSE, ZERO = Constant.of(1, BOOL), Constant.of(0, BOOL), Constant.of(0, INT32)
 
 
-@dataclass(eq=False, repr=False)
 class Op(Scalar):
     """One of a formula's operators, "cast" or "bitcast"."""
 
@@ -147,7 +106,6 @@ class Op(Scalar):
     name: str = "t"
 
 
-@dataclass(eq=False, repr=False)
 class Linear(Scalar):
     """A lane's own `place`, plus each term times its factor: an address, or an adder of shifted
     values. It takes no multiplier."""
@@ -156,10 +114,6 @@ class Linear(Scalar):
     terms: tuple[Scalar, ...]
     factors: tuple[int, ...]
     name: str = "index"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.axes |= self.place.axes
 
     @property
     def adders(self) -> int:

@@ -17,11 +17,11 @@ from onnx_fpga.kernel.nodes import Node
 from onnx_fpga.kernel.rules import BrokenPromise
 from onnx_fpga.kernel.scalars import Constant, Control
 from onnx_fpga.kernel.state import Load, Put, Ram, Rom, Statement, Store
-from onnx_fpga.kernel.words import Fit, Lane, Relay, Run, Word
+from onnx_fpga.kernel.words import Fit, Lane, Run, Word
 
 ISSUE = 1
 # Nodes that only name some of their operand's wires, in whatever stage they are wanted.
-VIEWS = Lane, Run, Fit, Relay, Put
+VIEWS = Lane, Run, Fit, Put
 
 
 class Timing(NamedTuple):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,14 +18,12 @@ from onnx_fpga.kernel.words import Word
 SAFE_DISTANCE = 16
 
 
-@dataclass(eq=False, repr=False)
 class Statement(Node):
     """A node with an effect, which it has in the steps of its scope. Statements have an order."""
 
     scope: Scope
 
 
-@dataclass(eq=False, repr=False)
 class Put(Statement):
     """Writes one slot of a hold. With no slot, it shifts the word in at the last lanes."""
 
@@ -34,7 +31,6 @@ class Put(Statement):
     slot: Control | None
 
 
-@dataclass(eq=False, repr=False)
 class Hold(Word):
     """A register's value after this step's puts. A put must write it before it is used."""
 
@@ -47,7 +43,6 @@ def hold(name: str, *puts: Put, slots: int = 1) -> Word:
     return Hold(kind, puts[0].value.lanes * slots, name, puts)
 
 
-@dataclass(eq=False, repr=False)
 class Memory(Node):
     """A RAM or a ROM. In hardware, each lane that loads from it gets its own copy."""
 
@@ -61,7 +56,6 @@ class Memory(Node):
         return self.word
 
 
-@dataclass(eq=False, repr=False)
 class Ram(Memory):
     """It has one store. Any load of a word is at least `distance` steps from a store to that
     word, unless it comes just before the store in the same step. `rules` proves that."""
@@ -69,7 +63,6 @@ class Ram(Memory):
     distance: int = SAFE_DISTANCE
 
 
-@dataclass(eq=False, repr=False)
 class Rom(Memory):
     """`values` gives [depth, lanes], and runs only for the design that is chosen."""
 
@@ -104,7 +97,6 @@ class Rom(Memory):
         return Load(*self.word, self, address)
 
 
-@dataclass(eq=False, repr=False)
 class Load(Word):
     """One `slot` of the word at an address. A RAM's result counts only in the steps of `scope`,
     and only where `used` holds."""
@@ -120,7 +112,6 @@ class Load(Word):
         self.is_wired = isinstance(self.memory, Rom) and isinstance(self.address, Constant)
 
 
-@dataclass(eq=False, repr=False)
 class Store(Statement):
     """Where data clears `enable`, the step writes nothing."""
 
@@ -130,7 +121,6 @@ class Store(Statement):
     enable: Scalar | None = None
 
 
-@dataclass(eq=False, repr=False)
 class Accumulate(Statement, Word):
     """Combines `terms` into one of `slots` running totals, and gives the new total. Where `restart`
     holds, the total starts anew. `slot` picks the totals in turn, and picks the same one again

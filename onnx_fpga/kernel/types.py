@@ -14,6 +14,7 @@ from onnx_fpga.ir.types import (
     INT64,
     DType,
     Span,
+    bit_span,
     extremes,
     span_bits,
     working_type,
@@ -73,7 +74,7 @@ class Type(NamedTuple):
     @property
     def rounded(self) -> Type:
         """This type, with its range widened to every value that its bits can hold."""
-        return Type.of(self.dtype, _bit_span(self.bits, self.is_signed))
+        return Type.of(self.dtype, bit_span(self.bits, self.is_signed))
 
 
 class WordType(NamedTuple):
@@ -99,10 +100,6 @@ def _whole(dtype: DType) -> Type:
 
 BIT = Type.of(BOOL)
 FLOAT = Type.of(FLOAT32)
-
-
-def _bit_span(bits: int, signed: bool) -> tuple[int, int]:
-    return (-(1 << bits - 1), (1 << bits - 1) - 1) if signed else (0, (1 << bits) - 1)
 
 
 def result_type(operator: str, args: Sequence[Type]) -> Type:
@@ -156,4 +153,4 @@ def exact_span(operator: str, args: Sequence[Type]) -> tuple[int, int]:
         case "and" if a.low >= 0 or b.low >= 0:
             return 0, min(x.high for x in args if x.low >= 0)
     both = Type.union(args)
-    return _bit_span(both.bits, both.is_signed)
+    return bit_span(both.bits, both.is_signed)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from onnx_fpga.ir.ops import Combiner
 from onnx_fpga.ir.shape import Shape, ceil_div
@@ -18,7 +17,6 @@ SELECTED_BITS = 2
 _FOLD_LANES = 8
 
 
-@dataclass(eq=False, repr=False)
 class Word(Node):
     type: Type
     lanes: int
@@ -50,17 +48,11 @@ class Word(Node):
         return lanes(name, {"lane": self.lanes}, lambda lane: function(self[lane]))
 
 
-@dataclass(eq=False, repr=False)
 class Lane(Scalar):
     word: Word
     place: Place
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.axes |= self.place.axes
 
-
-@dataclass(eq=False, repr=False)
 class Run(Word):
     """Some lanes of a word: from `start`, `stride` apart."""
 
@@ -68,12 +60,7 @@ class Run(Word):
     start: Place
     stride: int
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.axes |= self.start.axes
 
-
-@dataclass(eq=False, repr=False)
 class Slot(Word):
     """See `Word.pick`."""
 
@@ -81,26 +68,12 @@ class Slot(Word):
     number: Scalar
 
 
-@dataclass(eq=False, repr=False)
 class Fit(Word):
     """See `Word.to`."""
 
     word: Word
 
 
-@dataclass(eq=False, repr=False)
-class Relay(Word):
-    """The same word at each lane of an axis. Only designs saved in format 2 have one."""
-
-    word: Word
-    along: Axis
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.axes |= {self.along}
-
-
-@dataclass(eq=False, repr=False)
 class Lanes(Word):
     """The copies of `body` along some axes, in row-major order."""
 
@@ -113,13 +86,11 @@ class Lanes(Word):
         self.axes = self.axes.difference(self.along)
 
 
-@dataclass(eq=False, repr=False)
 class Join(Word):
     name: str
     pieces: tuple[Scalar | Word, ...]
 
 
-@dataclass(eq=False, repr=False)
 class Tree(Scalar):
     """Combines a word's lanes in the order of `folds`."""
 
@@ -127,7 +98,6 @@ class Tree(Scalar):
     word: Word
 
 
-@dataclass(eq=False, repr=False)
 class Dot(Scalar):
     """Sums the products of two words' lanes in the order of `folds`, and then adds `addend`.
     `in_logic` keeps integer products out of the DSPs."""

@@ -26,11 +26,8 @@ _PLACEMENT_KEYS = "name", "family", "replica", "layer", "heading", "latency"
 
 
 def _from_format_1(files: Files) -> None:
-    source, program, report = (
-        files["kernels.cl"].decode(),
-        files["program.json"],
-        files["report.json"],
-    )
+    source = files["kernels.cl"].decode()
+    program, report = files["program.json"], files["report.json"]
     # With no typed kernels to print them from later, the other dialects of C are made now.
     files["kernels.c"] = as_simulator_c(source, program).encode()
     files |= {f"oneapi/{name}": text.encode() for name, text in as_sycl(source, program).items()}
@@ -110,10 +107,16 @@ def _blueprint(sdfg: Mapping[str, Any], files: Files) -> dict[str, Any]:
             }
         placements.append(placed)
         if records := own.get("kernel"):
-            # Format 2 named a node by its class, such as DramLoad.
-            kernels[own["family"]] = [x | {"kind": x["kind"].lower()} for x in records]
+            kernels[own["family"]] = list(map(_node_record, records))
     stores = {"ports": ports, "memories": memories, "channels": channels}
     return {"replicas": program["replicas"], **stores, "placements": placements, "kernels": kernels}
+
+
+def _node_record(record: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 named a node by its class, such as DramLoad. Its Relay only passed a word on."""
+    if record["kind"] == "Relay":
+        return {key: x for key, x in record.items() if key != "along"} | {"kind": "fit"}
+    return record | {"kind": record["kind"].lower()}
 
 
 def _allow_for_latencies(blueprint: Mapping[str, Any], channels: list[dict[str, Any]]) -> None:

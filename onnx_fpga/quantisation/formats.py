@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from onnx_fpga.errors import InputError
-from onnx_fpga.ir.types import Array, DType
+from onnx_fpga.ir.types import Array, DType, bit_span
 
 # Up to this width every bit goes to resolution. A wider activation spends one on headroom, for
 # inputs that reach further than the samples did.
@@ -29,7 +29,7 @@ class FixedPoint:
     @property
     def span(self) -> tuple[int, int]:
         """The lowest and the highest code."""
-        return _span(self.bits, self.signed)
+        return bit_span(self.bits, self.signed)
 
     @property
     def dtype(self) -> DType:
@@ -65,23 +65,19 @@ def activation_format(spread: Spread, bits: int, power_of_two: bool) -> FixedPoi
     signed = bool(spread.low < 0)
     ends = np.array([[spread.low, spread.high]])
     if bits > _TIGHT_BITS:
-        scales = _covering(ends, _span(bits - 1, signed), power_of_two)
+        scales = _covering(ends, bit_span(bits - 1, signed), power_of_two)
     else:
-        span = _span(bits, signed)
+        span = bit_span(bits, signed)
         scales = _best(spread.values[None], _covering(ends, span, power_of_two), span, power_of_two)
     return FixedPoint(bits, signed, float(scales.item()))
 
 
 def quantised_rows(rows: Array, bits: int, power_of_two: bool) -> tuple[Array, Array]:
     """Signed codes for a matrix, and a float32 scale for each of its rows."""
-    span = _span(bits, signed=True)
+    span = bit_span(bits, signed=True)
     scales = _best(rows, _covering(rows, span, power_of_two), span, power_of_two)
     codes = np.rint(rows / scales).clip(*span).astype(FixedPoint(bits, True, 1).dtype)
     return codes, scales.ravel()
-
-
-def _span(bits: int, signed: bool) -> tuple[int, int]:
-    return (-(1 << bits - 1), (1 << bits - 1) - 1) if signed else (0, (1 << bits) - 1)
 
 
 def _covering(rows: Array, span: tuple[int, int], power_of_two: bool) -> Array:

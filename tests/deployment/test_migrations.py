@@ -57,7 +57,8 @@ def test_the_fixtures_hold_every_kind_of_node(saved_in):
         return {kind.lower() for kind in re.findall(r'"kind": "(\w+)"', text)}
 
     assert len(kinds(2, "design.sdfg")) == 44
-    assert kinds(2, "design.sdfg") | kinds(FORMAT, "kernels.json") == set(KINDS)
+    migrated = kinds(2, "design.sdfg") - {"relay"}
+    assert migrated | kinds(FORMAT, "kernels.json") == set(KINDS)
 
 
 @pytest.mark.parametrize(("number", "name"), SAVED)

@@ -222,7 +222,7 @@ class ValuePrinter:
                 return self._dot(node)
             case words.Tree():
                 return self._tree(node)
-            case words.Fit() | words.Relay():
+            case words.Fit():
                 return self.span(node.word)
             case words.Run():
                 span = self.span(node.word)

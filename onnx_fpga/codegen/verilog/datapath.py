@@ -83,7 +83,7 @@ class Datapath(Module):
                     if isinstance(first, Bits)
                     else first
                 )
-            case words.Fit() | words.Relay():
+            case words.Fit():
                 return self.at(node.word, stage)
         made = self._known(node)
         return self.delayed(made, stage) if isinstance(made, Bits) else made
@@ -200,7 +200,7 @@ class Datapath(Module):
         """A value in the stage in which it is made."""
         if isinstance(node, words.Lane):
             word: Word = node.word
-            while isinstance(word, words.Run | words.Fit | words.Relay):
+            while isinstance(word, words.Run | words.Fit):
                 word = word.word
             made = self._known(word)
         else:

@@ -4,6 +4,7 @@ import math
 from functools import cache
 
 from onnx_fpga.hardware.targets.verilog import products
+from onnx_fpga.ir.types import bit_span
 from onnx_fpga.kernel.circuits import Call, Circuit, Parameter
 from onnx_fpga.kernel.functions import soft_float
 from onnx_fpga.kernel.nodes import Node
@@ -93,5 +94,4 @@ def _width(kind: Type) -> Type:
     """Only its bits and sign matter here, so that more nodes share a circuit."""
     if kind.is_float or kind.bits == 64:
         return kind
-    signed = kind.is_signed
-    return Type.holding(-(1 << kind.bits - 1) * signed, (1 << kind.bits - signed) - 1)
+    return Type.holding(*bit_span(kind.bits, kind.is_signed))
