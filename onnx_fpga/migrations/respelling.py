@@ -21,7 +21,7 @@ _OPENCL_AS_C = """\
 #define write_channel_intel(name, word) SEND(__typeof__(name), fifo_##name, word)"""
 _SIMULATOR_SPELLINGS = (
     (r"^__kernel void (\w+)\(", rf"KERNEL \1({TASK_PARAMETERS}, "),
-    (r"^( *for \(int step = .*\+\+step)\)", rf"\1{SimulatorC.step_suffix})"),
+    (r"^( *for \(int step = .*\+\+step)\)", rf"\1{SimulatorC.dialect.step_suffix})"),
 )
 _SYCL_SPELLINGS = (
     (r"^__kernel void ", "static void "),

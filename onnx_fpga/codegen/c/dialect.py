@@ -1,42 +1,39 @@
 """The little in which the dialects of C differ."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-
-from onnx_fpga.codegen.language import Fifo
+from dataclasses import dataclass
 
 
-class Dialect(ABC):
-    rom_qualifier: str
+@dataclass(frozen=True, kw_only=True)
+class Dialect:
+    """Each text is a pattern for `str.format`, whose fields the comments name."""
+
+    # A kernel's {name} and {parameters}.
+    head: str
+    # The parameter that points to {beat}s in DRAM, and the same if another kernel changes them.
+    dram: str
+    shared_dram: str
     # Where a kernel that can fault leaves its code, or 0, as it ends.
-    fault_parameter = "int *fault"
+    fault: str = "int *fault"
+    # A {declarator} of some {kind}, with {attributes} that are spelt as in OpenCL.
+    array: str
+    rom: str
+    attribute_separator: str = ", "
+    # The promise that a {ram} keeps a {distance}, if the compiler needs one.
+    ivdep: str | None = None
+    # A {word} of some {kind}, on a {channel}.
+    receive: str
+    send: str
+    # The lines that keep channel calls in order, and those that order DRAM accesses too.
+    channel_fence: tuple[str, ...] = ()
+    dram_fence: tuple[str, ...] = ()
+    # The bits of a {value}, as another {kind}.
+    bitcast: str = "as_{kind}({value})"
     # What a loop does between two steps, besides counting.
-    step_suffix = ""
+    step_suffix: str = ""
     # Whether memories become hardware, and so are padded, banked and loaded in whole words.
-    has_banks = True
+    has_banks: bool = True
 
-    @abstractmethod
-    def function_head(self, name: str, beat: str | None, is_shared: bool) -> str:
-        """A kernel with a `beat` takes `dram`, which `is_shared` if another kernel changes it."""
-
-    @abstractmethod
-    def array(self, attributes: Sequence[str], kind: str, declarator: str) -> str:
-        """`attributes` are spelt as in OpenCL. The first starts with "register" or "memory"."""
-
-    @abstractmethod
-    def rom(self, attributes: Sequence[str], kind: str, declarator: str) -> str: ...
-
-    @abstractmethod
-    def ivdep(self, ram: str, distance: int) -> list[str]: ...
-
-    @abstractmethod
-    def receive(self, fifo: Fifo) -> str: ...
-
-    @abstractmethod
-    def send(self, fifo: Fifo, word: str) -> str: ...
-
-    @abstractmethod
-    def fence(self, orders_dram: bool) -> list[str]: ...
-
-    def bitcast(self, kind: str, value: str) -> str:
-        return f"as_{kind}({value})"
+    def declared(self, pattern: str, attributes: list[str], kind: str, declarator: str) -> str:
+        """`pattern` is `array` or `rom`."""
+        listed = self.attribute_separator.join(attributes)
+        return pattern.format(attributes=listed, kind=kind, declarator=declarator)

@@ -8,7 +8,7 @@ from onnx_fpga.codegen.c import syntax
 from onnx_fpga.codegen.c.control import ControlPrinter
 from onnx_fpga.codegen.c.dialect import Dialect
 from onnx_fpga.codegen.c.values import Block, Span
-from onnx_fpga.codegen.language import Language, Printed, Site
+from onnx_fpga.codegen.language import Fifo, Language, Printed, Site
 from onnx_fpga.codegen.text import comment, indented, sum_text
 from onnx_fpga.hardware.banks import banks_of
 from onnx_fpga.kernel import effects
@@ -20,9 +20,11 @@ from onnx_fpga.kernel.state import SAFE_DISTANCE, Accumulate, Hold, Put, Ram, St
 from onnx_fpga.kernel.types import WordType
 
 
-class CLanguage(Language, Dialect):
+class CLanguage(Language):
+    dialect: Dialect
+
     def print_kernel(self, site: Site) -> Printed:
-        printer = _KernelPrinter(self, site)
+        printer = _KernelPrinter(self.dialect, site)
         return Printed(site, printer.function(), dict(printer.needs))
 
 
@@ -88,25 +90,29 @@ class _KernelPrinter(ControlPrinter):
         self._enter([])
         loop = f"for (int step = 0; step < steps; ++step{self.dialect.step_suffix}) {{"
         body = [*self._declarations, *self._pragmas, loop, *indented(self.blocks[0].lines), "}"]
-        is_shared = bool(site.array and site.array.is_spill)
-        head = self.dialect.function_head(
-            site.name, kernel.beat and self.struct(kernel.beat), is_shared
-        )
-        if kernel.warm_up:
-            head = head.removesuffix(")") + ", int past)"
         if kernel.can_fault:
-            head = head.removesuffix(")") + f", {self.dialect.fault_parameter})"
             body = ["int raised = 0;", *body, "fault[0] = raised;"]
+        head = self.dialect.head.format(name=site.name, parameters=", ".join(self._parameters()))
         return "\n".join([*map(comment, site.heading), head + " {", *indented(body), "}"])
 
+    def _parameters(self) -> list[str]:
+        kernel, array, dialect = self._kernel, self._site.array, self.dialect
+        own = ["int steps"]
+        if kernel.beat:
+            pointer = dialect.shared_dram if array and array.is_spill else dialect.dram
+            own = [pointer.format(beat=self.struct(kernel.beat)), *own, "int words"]
+        return own + ["int past"] * bool(kernel.warm_up) + [dialect.fault] * kernel.can_fault
+
     def _declare_ram(self, name: str, word: WordType, depth: int, distance: int) -> None:
-        array = self.dialect.array(*self.layout(word, depth), f"{name}[{depth}]")
+        layout = self.layout(word, depth)
+        array = self.dialect.declared(self.dialect.array, *layout, f"{name}[{depth}]")
         self._declarations.append(array + ";")
-        self._pragmas += self.dialect.ivdep(name, distance)
+        if self.dialect.ivdep:
+            self._pragmas.append(self.dialect.ivdep.format(ram=name, distance=distance))
 
     def _declare_registers(self, hint: str, word: WordType, count: int = 1) -> str:
-        name = self.names.fresh(hint)
-        array = self.dialect.array(["register"], self.struct(word), f"{name}[{count}]")
+        name, kind = self.names.fresh(hint), self.struct(word)
+        array = self.dialect.declared(self.dialect.array, ["register"], kind, f"{name}[{count}]")
         self._declarations.append(array + " = {{{0}}};")
         return name
 
@@ -140,26 +146,22 @@ class _KernelPrinter(ControlPrinter):
             case Accumulate():
                 result = self._accumulate(statement)
             case effects.Receive():
-                self._order_channel_call()
-                received = self.dialect.receive(site.inputs[statement.port])
+                received = self._receive(site.inputs[statement.port])
                 result = Span(self.let(self.struct(statement.word_type), "x", received))
             case effects.Send():
                 word = self.whole(statement.value)
                 self._order_channel_call()
-                self.line(self.dialect.send(site.outputs[statement.port], word))
+                self._send(site.outputs[statement.port], word)
             case effects.Handover():
                 self.line(comment(f"The result of {statement.layer}."))
                 result = self.span(statement.value)
             case effects.Await():
-                self._order_channel_call()
-                self.line(f"(void){self.dialect.receive(site.inputs[statement.port])};")
-                self.line(*self.dialect.fence(orders_dram=True))
+                received = self._receive(site.inputs[statement.port])
+                self.line(f"(void){received};", *self.dialect.dram_fence)
             case effects.Signal():
                 fifo = site.outputs[statement.port]
-                self.line(*self.dialect.fence(orders_dram=True))
-                self.line(
-                    self.dialect.send(fifo, self.let(self.struct(fifo.word), "signal", "{{1}}"))
-                )
+                self.line(*self.dialect.dram_fence)
+                self._send(fifo, self.let(self.struct(fifo.word), "signal", "{{1}}"))
             case effects.DramLoad():
                 beat = f"dram[{self.scalar(statement.address)}]"
                 result = Span(self.let(self.struct(statement.word_type), "loaded", beat))
@@ -174,10 +176,18 @@ class _KernelPrinter(ControlPrinter):
         if result:
             self.blocks[-1].known[statement] = result
 
+    def _receive(self, fifo: Fifo) -> str:
+        self._order_channel_call()
+        return self.dialect.receive.format(channel=fifo.name, kind=self.struct(fifo.word))
+
+    def _send(self, fifo: Fifo, word: str) -> None:
+        kind = self.struct(fifo.word)
+        self.line(self.dialect.send.format(channel=fifo.name, kind=kind, word=word))
+
     def _order_channel_call(self) -> None:
         # Several channels on one side are independent, so a compiler could reorder their calls.
         if self._channel_calls and max(len(self._site.inputs), len(self._site.outputs)) > 1:
-            self.line(*self.dialect.fence(orders_dram=False))
+            self.line(*self.dialect.channel_fence)
         self._channel_calls += 1
 
     def _put(self, put: Put) -> None:

@@ -126,8 +126,9 @@ class ValuePrinter:
             if isinstance(memory, Rom):
                 name = self._memories[memory] = f"{self._prefix}_{name}"
                 layout = self.layout(memory.stored_word, memory.depth)
+                declarator = f"{name}[{memory.depth}]"
                 if self.prints_roms:
-                    head = self.dialect.rom(*layout, f"{name}[{memory.depth}]")
+                    head = self.dialect.declared(self.dialect.rom, *layout, declarator)
                     values = syntax.rom_initialiser(memory, self._padding(memory.stored_word) > 0)
                     self.needs["roms"][name] = f"{head} = {values};"
         return self._memories[memory]
@@ -243,7 +244,7 @@ class ValuePrinter:
                 return args[0]
             text = syntax.conversion(args[0], source, dtype)
         elif op.operator == "bitcast":
-            text = self.dialect.bitcast(c_type(dtype), args[0])
+            text = self.dialect.bitcast.format(kind=c_type(dtype), value=args[0])
         elif op.operator == "mul":
             text = syntax.product(dtype, args, [arg.type for arg in op.args])
         else:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from onnx_fpga.codegen.verilog.dram import ADDRESS_BITS, BURST_BITS
+from onnx_fpga.codegen.verilog.dram import MEMORY_WIRES
 from onnx_fpga.codegen.verilog.project import PORTS, RTL
 
 
@@ -90,12 +90,9 @@ class Block:
     def memory_signals(self) -> list[Signal]:
         if not self.memory:
             return []
-        bits = self.memory["data_bits"]
-        driven = {"address": ADDRESS_BITS, "burstcount": BURST_BITS, "read": 1, "write": 1}
-        driven |= {"writedata": bits}
-        taken = {"waitrequest": 1, "readdatavalid": 1, "readdata": bits}
         return [
-            Signal(f"mem_{role}", role, n, role in taken) for role, n in (driven | taken).items()
+            Signal(f"mem_{role}", role, width or self.memory["data_bits"], not is_driven)
+            for role, (width, is_driven) in MEMORY_WIRES.items()
         ]
 
     @property

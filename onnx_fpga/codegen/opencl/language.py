@@ -1,10 +1,9 @@
 """The OpenCL dialect, and its one source file."""
 
-from collections.abc import Sequence
-
+from onnx_fpga.codegen.c.dialect import Dialect
 from onnx_fpga.codegen.c.printer import CLanguage
 from onnx_fpga.codegen.c.syntax import struct_name
-from onnx_fpga.codegen.language import Fifo, Listing
+from onnx_fpga.codegen.language import Listing
 
 SOURCE = "kernels.cl"
 _PREAMBLE = """\
@@ -13,33 +12,20 @@ _PREAMBLE = """\
 
 
 class OpenCl(CLanguage):
-    rom_qualifier = "__constant"
-    fault_parameter = "__global int* restrict fault"
-
-    def function_head(self, name: str, beat: str | None, is_shared: bool) -> str:
-        if beat is None:
-            return f"__kernel void {name}(int steps)"
+    dialect = Dialect(
+        head="__kernel void {name}({parameters})",
+        dram="__global {beat}* restrict dram",
         # Elsewhere `volatile` would prevent bursts.
-        pointer = f"__global {'volatile ' * is_shared}{beat}* restrict dram"
-        return f"__kernel void {name}({pointer}, int steps, int words)"
-
-    def array(self, attributes: Sequence[str], kind: str, declarator: str) -> str:
-        return f"{kind} __attribute__(({', '.join(attributes)})) {declarator}"
-
-    def rom(self, attributes: Sequence[str], kind: str, declarator: str) -> str:
-        return f"{self.rom_qualifier} {self.array(attributes, kind, declarator)}"
-
-    def ivdep(self, ram: str, distance: int) -> list[str]:
-        return [f"#pragma ivdep safelen({distance}) array({ram})"]
-
-    def receive(self, fifo: Fifo) -> str:
-        return f"read_channel_intel({fifo.name})"
-
-    def send(self, fifo: Fifo, word: str) -> str:
-        return f"write_channel_intel({fifo.name}, {word});"
-
-    def fence(self, orders_dram: bool) -> list[str]:
-        return [f"mem_fence({'CLK_GLOBAL_MEM_FENCE | ' * orders_dram}CLK_CHANNEL_MEM_FENCE);"]
+        shared_dram="__global volatile {beat}* restrict dram",
+        fault="__global int* restrict fault",
+        array="{kind} __attribute__(({attributes})) {declarator}",
+        rom="__constant {kind} __attribute__(({attributes})) {declarator}",
+        ivdep="#pragma ivdep safelen({distance}) array({ram})",
+        receive="read_channel_intel({channel})",
+        send="write_channel_intel({channel}, {word});",
+        channel_fence=("mem_fence(CLK_CHANNEL_MEM_FENCE);",),
+        dram_fence=("mem_fence(CLK_GLOBAL_MEM_FENCE | CLK_CHANNEL_MEM_FENCE);",),
+    )
 
     def assemble(self, listing: Listing) -> dict[str, str]:
         has_double = "double" in listing.section("features")

@@ -2,40 +2,26 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
+from onnx_fpga.codegen.c.dialect import Dialect
 from onnx_fpga.codegen.c.printer import CLanguage
-from onnx_fpga.codegen.c.syntax import struct_name
-from onnx_fpga.codegen.language import Fifo, Listing
+from onnx_fpga.codegen.language import Listing
 
 SOURCE = "kernels.c"
 TASK_PARAMETERS = "struct task *task, struct fifo *fifos"
 
 
 class SimulatorC(CLanguage):
-    rom_qualifier = "static const"
-    step_suffix = ", task->busy += COUNT_CYCLES"
-    has_banks = False
-
-    def function_head(self, name: str, beat: str | None, is_shared: bool) -> str:
-        own = f"{beat} *restrict dram, int steps, int words" if beat else "int steps"
-        return f"KERNEL {name}({TASK_PARAMETERS}, {own})"
-
-    def array(self, attributes: Sequence[str], kind: str, declarator: str) -> str:
-        return f"{kind} {declarator}"
-
-    def rom(self, attributes: Sequence[str], kind: str, declarator: str) -> str:
-        return f"{self.rom_qualifier} {kind} {declarator}"
-
-    def ivdep(self, ram: str, distance: int) -> list[str]:
-        return []
-
-    def receive(self, fifo: Fifo) -> str:
-        return f"RECEIVE({struct_name(fifo.word)}, fifo_{fifo.name})"
-
-    def send(self, fifo: Fifo, word: str) -> str:
-        return f"SEND({struct_name(fifo.word)}, fifo_{fifo.name}, {word});"
-
-    def fence(self, orders_dram: bool) -> list[str]:
-        return []
+    dialect = Dialect(
+        head="KERNEL {name}(" + TASK_PARAMETERS + ", {parameters})",
+        dram="{beat} *restrict dram",
+        shared_dram="{beat} *restrict dram",
+        array="{kind} {declarator}",
+        rom="static const {kind} {declarator}",
+        receive="RECEIVE({kind}, fifo_{channel})",
+        send="SEND({kind}, fifo_{channel}, {word});",
+        step_suffix=", task->busy += COUNT_CYCLES",
+        has_banks=False,
+    )
 
     def assemble(self, listing: Listing) -> dict[str, str]:
         code = [

@@ -63,6 +63,10 @@ class Datapath(Module):
     def bits_of(self, signal: Signal, kind: Type) -> Bits:
         return Bits(signal, Place(), kind.bits, kind.is_signed, kind.bits)
 
+    def in_whole_bytes(self, signal: Signal, kind: Type) -> Bits:
+        """A word from a port or from DRAM, where each lane has all the bytes of its dtype."""
+        return replace(self.bits_of(signal, kind), stride=8 * kind.dtype.itemsize)
+
     def new(self, node: Scalar | Word, hint: str, kind: str = "wire", value: str = "") -> Bits:
         """A signal for a node, in the stage in which that is ready."""
         stage = moment.stage if (moment := self.stages.ready.get(node)) else None
@@ -77,24 +81,16 @@ class Datapath(Module):
             case words.Lane():
                 return _lane(self.at(node.word, stage), node.place)
             case words.Run():
-                first = _lane(self.at(node.word, stage), node.start)
-                return (
-                    replace(first, stride=first.stride * node.stride)
-                    if isinstance(first, Bits)
-                    else first
-                )
+                return _lane(self.at(node.word, stage), node.start, node.stride)
             case words.Fit():
                 return self.at(node.word, stage)
         made = self._known(node)
         return self.delayed(made, stage) if isinstance(made, Bits) else made
 
-    def value(self, node: Scalar, stage: int, width: int | None = None) -> str:
-        return self.read(self.at(node, stage), width or node.type.bits)
-
-    def packed(self, word: Word, stage: int, bits: int | None = None) -> str:
-        """A word's lanes side by side, each `bits` wide."""
+    def value(self, word: Scalar | Word, stage: int, bits: int | None = None) -> str:
+        """A value, or a word's lanes side by side, each `bits` wide."""
         bits, source = bits or word.type.bits, self.at(word, stage)
-        if word.lanes == 1:
+        if isinstance(word, Scalar) or word.lanes == 1:
             return self.read(source, bits)
         if isinstance(source, Literal):
             return f"{{{word.lanes}{{{number(source.value, bits)}}}}}"
@@ -132,8 +128,10 @@ class Datapath(Module):
         start = self.stages.start.get(node, 0)
         if built := implementation(node):
             circuit, args = built
-            hint = circuit.name.split("_")[circuit.name.startswith("float_")]
-            return self.call(circuit, args, start, self.new(node, f"{hint}_result"), node)
+            result = self.new(node, f"{_hint(circuit)}_result")
+            texts = [self.value(x, start, p.type.bits) for p, x in zip(circuit.parameters, args)]
+            self.connect(circuit, texts, result.signal.name, node.type.bits)
+            return result
         match node:
             case Op():
                 return self._operation(node, start)
@@ -152,7 +150,7 @@ class Datapath(Module):
                 return result
             case words.Slot():
                 return self.pick(
-                    node, self.packed(node.word, start), node.word.lanes, node.number, start
+                    node, self.value(node.word, start), node.word.lanes, node.number, start
                 )
             case Load(memory=Rom() as rom):
                 return self._rom(node, rom, start)
@@ -173,14 +171,8 @@ class Datapath(Module):
         ways = lanes // node.lanes
         choice, result = self.value(slot, stage, address_bits(ways)), self.new(node, "picked")
         ports = {"options": options, "choice": choice, "picked": result.signal.name}
-        self.library(
-            "pick",
-            "pick",
-            ports,
-            WIDTH=node.word_type.bits,
-            WAYS=ways,
-            CHOICE_BITS=address_bits(ways),
-        )
+        sizes = {"WIDTH": node.word_type.bits, "WAYS": ways, "CHOICE_BITS": address_bits(ways)}
+        self.library("pick", "pick", ports, **sizes)
         return result
 
     def _operation(self, op: Op, start: int) -> Bits | Literal:
@@ -269,19 +261,6 @@ class Datapath(Module):
         )
         return data
 
-    def call(
-        self, circuit: Circuit, args: Sequence[Scalar | Word], start: int, result: Bits, node: Node
-    ) -> Bits:
-        texts = [
-            self.packed(arg, start, p.type.bits)
-            if isinstance(arg, Word)
-            else self.value(arg, start, p.type.bits)
-            for p, arg in zip(circuit.parameters, args)
-        ]
-        assert isinstance(node, Scalar)
-        self.connect(circuit, texts, result.signal.name, node.type.bits)
-        return result
-
     def connect(self, circuit: Circuit, args: Sequence[str], result: str, width: int) -> None:
         """An instance of a circuit, whose module is printed if it has not been yet."""
         assert width == circuit.result.type.bits, (circuit, width, circuit.result.type)
@@ -291,22 +270,16 @@ class Datapath(Module):
             stages = self.target.circuit_stages(circuit)
             inner = Datapath(name, self.design, self.target, stages, self.needs)
             self.needs[FILES][f"{name}.v"] = inner._circuit(circuit)
-        ports = {
-            "clk": self.clock,
-            **{p.name: arg for p, arg in zip(circuit.parameters, args)},
-            "result": result,
-        }
-        hint = "formula" if own else circuit.name.split("_")[circuit.name.startswith("float_")]
-        self.line(*instance(name, self.names.fresh(f"{hint}_unit"), ports))
+        given = {parameter.name: arg for parameter, arg in zip(circuit.parameters, args)}
+        ports = {"clk": self.clock, **given, "result": result}
+        self.line(*instance(name, self.names.fresh(f"{_hint(circuit)}_unit"), ports))
 
     def _circuit(self, circuit: Circuit) -> str:
         for parameter in circuit.parameters:
             signal = self.input(parameter.name, parameter.type.bits * words.width(parameter), 0)
             self.blocks[0].known[parameter] = self.bits_of(signal, parameter.type)
-        result, cycles = (
-            self.output("result", circuit.result.type.bits),
-            self.stages.timing(circuit).cycles,
-        )
+        result = self.output("result", circuit.result.type.bits)
+        cycles = self.stages.timing(circuit).cycles
         self.make_in_order(circuit.nodes)
         self.line(f"assign {result} = {self.value(circuit.result, cycles)};")
         return self.text([comment(f"Takes new arguments in every cycle. Latency: {cycles}.")])
@@ -318,12 +291,16 @@ class Datapath(Module):
                 self._known(node)
 
 
-def _lane(first: Bits | Literal, place: Place) -> Bits | Literal:
-    return (
-        replace(first, start=first.start + place * first.stride)
-        if isinstance(first, Bits)
-        else first
-    )
+def _hint(circuit: Circuit) -> str:
+    """What a circuit does, in a word: "add" for `float_add`."""
+    return circuit.name.removeprefix("float_").split("_")[0]
+
+
+def _lane(first: Bits | Literal, place: Place, step: int = 1) -> Bits | Literal:
+    """A word from the lane at `place` on, with every `step`th lane."""
+    if isinstance(first, Literal):
+        return first
+    return replace(first, start=first.start + place * first.stride, stride=first.stride * step)
 
 
 def _literal(value: float, kind: Type) -> Literal:

@@ -24,6 +24,12 @@ CLIENT_WIRES = {
     "request": (1, True), "address": (ADDRESS_BITS, True), "length": (BURST_BITS, True),
     "granted": (1, False), "moves": (1, False), "store": (0, True), "load": (0, False),
 }  # fmt: skip
+# The same for the design's own port, which is Avalon.
+MEMORY_WIRES = {
+    "address": (ADDRESS_BITS, True), "burstcount": (BURST_BITS, True), "read": (1, True),
+    "write": (1, True), "writedata": (0, True), "waitrequest": (1, False),
+    "readdatavalid": (1, False), "readdata": (0, False),
+}  # fmt: skip
 
 
 class DramWait(Controller):
@@ -41,13 +47,11 @@ class DramWait(Controller):
             "beat_address": self.value(access.address, start, ADDRESS_BITS),
             "beat_in": number(0, self._beat_bits)
             if beat is access
-            else self.packed(beat, start, bits),
+            else self.value(beat, start, bits),
         }
         self._resumes = self.declare("wire", "resumes", 1, None)
         loaded = self.declare("wire", "loaded", self._beat_bits, done)
-        self.blocks[0].known[access] = Bits(
-            loaded, Place(), beat.type.bits, beat.type.is_signed, bits
-        )
+        self.blocks[0].known[access] = self.in_whole_bytes(loaded, beat.type)
         self._queue_ports |= {"resumes": self._resumes.name, "beat_out": loaded.name}
         self._access = access
         self._carried: dict[Signal, tuple[Signal, Signal]] = {}
@@ -85,31 +89,21 @@ class DramWait(Controller):
         ports["step_in"] = f"{{{', '.join(entering)}}}"
         ports["step_out"] = f"{{{', '.join(queued.name for queued, _ in self._carried.values())}}}"
         for wire, (width, is_driven) in CLIENT_WIRES.items():
-            name, width = f"dram_{wire}", width or port_bits
-            ports[wire] = (
-                self.output(name, width) if is_driven else self.whole(self.input(name, width))
-            )
-        sizes = {
-            "STEP_BITS": sum(s.width for s in self._carried),
-            "BEAT_BITS": self._beat_bits,
-            "PORT_BITS": port_bits,
-        }
-        sizes |= {
-            "SHIFT": address_bits(self._beat_bits // 8),
-            "PIECE_SHIFT": (self._beat_bits // port_bits).bit_length() - 1,
-        }
-        assert sizes["STEP_BITS"] <= queued_bits(self.stages, access), "the estimate is too low"
-        place = {
-            "BASE": number(site.array.base, ADDRESS_BITS),
-            "STORES": int(isinstance(access, DramStore)),
-        }
+            ports[wire] = self.port(f"dram_{wire}", width or port_bits, is_driven)
+        step_bits = sum(signal.width for signal in self._carried)
+        assert step_bits <= queued_bits(self.stages, access), "the estimate is too low"
         self.library(
             "dram_queue",
             "queue",
             ports,
-            **sizes,
+            STEP_BITS=step_bits,
+            BEAT_BITS=self._beat_bits,
+            PORT_BITS=port_bits,
+            SHIFT=address_bits(self._beat_bits // 8),
+            PIECE_SHIFT=(self._beat_bits // port_bits).bit_length() - 1,
             BURST_SHIFT=address_bits(DRAM_BURST),
             DEPTH=DRAM_QUEUE,
             BITS=address_bits(DRAM_QUEUE),
-            **place,
+            BASE=number(site.array.base, ADDRESS_BITS),
+            STORES=int(isinstance(access, DramStore)),
         )

@@ -48,9 +48,8 @@ def print_handshake(module: Controller, kernel: Kernel, ready: dict[Part, list[s
     """`ready` holds what each part's own channels ask."""
     links = []
     for (leader, follower), settling in _settling_times(kernel, module.stages).items():
-        links.append(
-            link := _Link(leader, follower, module.names.fresh(f"{module.parts[leader]}_link"))
-        )
+        link = _Link(leader, follower, module.names.fresh(f"{module.parts[leader]}_link"))
+        links.append(link)
         module.line(f"wire {link.name}_is_ahead, {link.name}_is_done;")
         ports = {
             "clk": module.clock,
@@ -67,15 +66,8 @@ def print_handshake(module: Controller, kernel: Kernel, ready: dict[Part, list[s
             "PERIOD_BITS": address_bits(kernel.period),
             "FRAME_BITS": frames.bit_length() + 1,
         }
-        module.library(
-            "link",
-            f"{link.name}_unit",
-            ports,
-            LEAD=lead,
-            PERIOD=kernel.period,
-            SETTLING=settling,
-            **widths,
-        )
+        timing = {"LEAD": lead, "PERIOD": kernel.period, "SETTLING": settling}
+        module.library("link", f"{link.name}_unit", ports, **timing, **widths)
     for part, name in module.parts.items():
         module.line(f"wire {name}_is_ready = {' && '.join(['is_primed', *ready[part]])};")
 

@@ -25,11 +25,7 @@ from onnx_fpga.kernel.state import Accumulate, Hold, Load, Ram, Statement, Store
 from onnx_fpga.kernel.words import Word
 
 FAULT_BITS = 32
-
-
-def port_bits(word: Word) -> int:
-    """A lane on a port of the model has all the bytes of its dtype."""
-    return 8 * word.type.dtype.itemsize
+_WRITE_PORTS = "write", "write_address", "write_data"
 
 
 class KernelModule(DramWait):
@@ -41,7 +37,7 @@ class KernelModule(DramWait):
         super().__init__(name, site.design, target, stages, defaultdict(dict))
         self._site, self._kernel = site, site.kernel
         self._ready: dict[Part, list[str]] = defaultdict(list)
-        self._writes: dict[Ram, dict[str, str]] = {}
+        self._writes: dict[Ram, list[str]] = {}
 
     def print(self) -> str:
         self.start_control(self._kernel)
@@ -49,16 +45,11 @@ class KernelModule(DramWait):
         # A RAM's copies are made by its loads, which may come before the store.
         for store in self._kernel.find(Store):
             ram = store.memory
-            widths = {
-                "write": 1,
-                "write_address": address_bits(ram.depth),
-                "write_data": ram.word.bits,
-            }
-            signals = {
-                port: self.declare("wire", f"{ram.name}_{port}", n, None)
-                for port, n in widths.items()
-            }
-            self._writes[ram] = {port: self.whole(signal) for port, signal in signals.items()}
+            widths = 1, address_bits(ram.depth), ram.word.bits
+            self._writes[ram] = [
+                self.whole(self.declare("wire", f"{ram.name}_{port}", width, None))
+                for port, width in zip(_WRITE_PORTS, widths)
+            ]
         for statement, milestones in with_milestones(self._kernel):
             self.make_in_order(milestones)
             self._statement(statement)
@@ -70,60 +61,32 @@ class KernelModule(DramWait):
     def _statement(self, statement: Statement) -> None:
         start, known = self.stages.start[statement], self.blocks[0].known
         match statement:
-            case effects.Receive():
-                known[statement] = self.bits_of(
-                    self._take(f"in{statement.port}", statement, statement.word_type.bits),
-                    statement.type,
-                )
+            case effects.Receive(port=port):
+                signal = self._take(f"in{port}", statement, statement.word_type.bits)
+                known[statement] = self.bits_of(signal, statement.type)
             case effects.Handover():
                 self.line(comment(f"The result of {statement.layer}."))
                 known[statement] = self.at(statement.value, start)
-            case effects.Await():
-                self._take(
-                    f"in{statement.port}", statement, self._kernel.inputs[statement.port].bits
-                )
+            case effects.Await(port=port):
+                self._take(f"in{port}", statement, self._kernel.inputs[port].bits)
             case effects.Input():
                 signal = self._take("port", statement, 8 * statement.word_type.bytes)
-                known[statement] = Bits(
-                    signal,
-                    Place(),
-                    statement.type.bits,
-                    statement.type.is_signed,
-                    port_bits(statement),
-                )
-            case effects.Send():
-                self._give(
-                    f"out{statement.port}",
-                    statement,
-                    statement.value.word_type.bits,
-                    self.packed(statement.value, start),
-                )
+                known[statement] = self.in_whole_bytes(signal, statement.type)
+            case effects.Send(port=port, value=word):
+                self._give(f"out{port}", statement, word.word_type.bits, self.value(word, start))
             case effects.Signal():
                 self._give(f"out{statement.port}", statement, 1, "1'b1")
-            case effects.Output():
-                bits = port_bits(statement.value)
-                self._give(
-                    "port",
-                    statement,
-                    bits * statement.value.lanes,
-                    self.packed(statement.value, start, bits),
-                )
+            case effects.Output(value=word):
+                bits = 8 * word.type.dtype.itemsize  # A port's lanes have all of their bytes.
+                self._give("port", statement, bits * word.lanes, self.value(word, start, bits))
             case effects.DramLoad() | effects.DramStore():
                 self.start_dram(statement)
-            case Store():
-                address = self.value(statement.address, start, address_bits(statement.memory.depth))
+            case Store(memory=ram):
+                address = self.value(statement.address, start, address_bits(ram.depth))
                 enable = f" && {self.value(statement.enable, start)}" if statement.enable else ""
-                values = (
-                    self.runs(statement.scope, start) + enable,
-                    address,
-                    self.packed(statement.value, start),
-                )
-                self.line(
-                    *(
-                        f"assign {a} = {b};"
-                        for a, b in zip(self._writes[statement.memory].values(), values)
-                    )
-                )
+                writes = self.runs(statement.scope, start) + enable
+                values = writes, address, self.value(statement.value, start)
+                self.line(*(f"assign {a} = {b};" for a, b in zip(self._writes[ram], values)))
             case Accumulate():
                 known[statement] = self._accumulate(statement, start)
 
@@ -170,17 +133,12 @@ class KernelModule(DramWait):
         return super().make(node)
 
     def _ram(
-        self, hint: str, writes: dict[str, str], address: str, width: int, depth: int, stage: int
+        self, hint: str, writes: list[str], address: str, width: int, depth: int, stage: int
     ) -> Signal:
-        """The word at an address, which is given in `stage`."""
+        """The word at an address, which is given in `stage`. `writes` drive the write ports."""
         data = self.declare("wire", hint, width, stage + 1)
-        ports = {
-            "clk": self.clock,
-            **writes,
-            "read": "1'b1",
-            "read_address": address,
-            "read_data": data.name,
-        }
+        reads = {"read": "1'b1", "read_address": address, "read_data": data.name}
+        ports = {"clk": self.clock, **dict(zip(_WRITE_PORTS, writes)), **reads}
         sizes = {"WIDTH": width, "DEPTH": depth, "ADDRESS_BITS": address_bits(depth)}
         in_blocks = self.target.memories.is_block_ram(width, depth)
         self.library("ram", f"{hint}_ram", ports, **sizes, IN_BLOCKS=int(in_blocks))
@@ -197,7 +155,7 @@ class KernelModule(DramWait):
     def _hold(self, hold: Hold, start: int) -> Bits:
         bits, cases = hold.type.bits, []
         puts = [
-            (put, self.runs(put.scope, start), self.packed(put.value, start, bits))
+            (put, self.runs(put.scope, start), self.value(put.value, start, bits))
             for put in hold.puts
         ]
         result = self.new(hold, hold.name, "reg")
@@ -228,11 +186,8 @@ class KernelModule(DramWait):
         if in_ram := keeps_totals_in_ram(node):
             totals = self.declare("reg", "total", width, done)
             slot_bits = address_bits(node.slots)
-            writes = {
-                "write": self.runs(node.scope, done),
-                "write_address": self.value(node.slot, done, slot_bits),
-                "write_data": self.whole(totals),
-            }
+            runs, slot = self.runs(node.scope, done), self.value(node.slot, done, slot_bits)
+            writes = [runs, slot, self.whole(totals)]
             address = self.value(node.slot, start - 2, slot_bits)
             stored = self._ram("totals", writes, address, width, node.slots, start - 2)
             oldest = self.delayed(self.bits_of(stored, node.type), start)
@@ -247,12 +202,8 @@ class KernelModule(DramWait):
             term = self.value(node.terms[lane], start)
             earlier = self.read(Bits(oldest.signal, oldest.start + lane * bits, bits))
             first = [self.value(node.start[lane], start)] if node.start else []
-            self.connect(
-                step,
-                [term, earlier, restart, *first],
-                self.select(updated, lane * bits, bits),
-                bits,
-            )
+            result = self.select(updated, lane * bits, bits)
+            self.connect(step, [term, earlier, restart, *first], result, bits)
         value = self.whole(updated)
         if totals.width > width:
             value = f"{{{self.read(Bits(totals, Place(), totals.width - width))}, {value}}}"

@@ -102,6 +102,10 @@ class Module:
         self._ports.append(f"output wire {vector(width)}{(name := self.names.fresh(name))}")
         return name
 
+    def port(self, name: str, width: int, is_output: bool) -> str:
+        """One that is handed whole to an instance."""
+        return self.output(name, width) if is_output else self.whole(self.input(name, width))
+
     def declare(
         self, kind: str, hint: str, width: int, stage: int | None, value: str = ""
     ) -> Signal:

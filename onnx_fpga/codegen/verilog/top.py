@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from onnx_fpga.codegen.language import Listing, PortArray, Site
 from onnx_fpga.codegen.text import comment
-from onnx_fpga.codegen.verilog.dram import ADDRESS_BITS, BURST_BITS, CLIENT_WIRES
+from onnx_fpga.codegen.verilog.dram import CLIENT_WIRES, MEMORY_WIRES
 from onnx_fpga.codegen.verilog.kernel import FAULT_BITS
 from onnx_fpga.codegen.verilog.module import (
     Bits,
@@ -130,33 +130,18 @@ class TopModule(Module):
 
     def _memory_port(self, clients: list[Site]) -> None:
         bits = self._target.board.dram_port_bits
+        # All clients share the wires that bring a loaded word.
+        own = {wire: width or bits for wire, (width, _) in CLIENT_WIRES.items() if wire != "load"}
         for site in clients:
-            self.line(
-                *(
-                    f"wire {vector(n or bits)}{site.name}_{wire};"
-                    for wire, (n, _) in CLIENT_WIRES.items()
-                    if wire != "load"
-                )
-            )
+            self.line(*(f"wire {vector(width)}{site.name}_{wire};" for wire, width in own.items()))
         ports = {
             wire: "{" + ", ".join(f"{site.name}_{wire}" for site in reversed(clients)) + "}"
-            for wire in CLIENT_WIRES
-            if wire != "load"
+            for wire in own
         }
         self.line(f"wire {vector(bits)}loaded;")
-        driven = {
-            "address": ADDRESS_BITS,
-            "burstcount": BURST_BITS,
-            "read": 1,
-            "write": 1,
-            "writedata": bits,
-        }
-        ports |= {
-            "load": "loaded",
-            **{f"mem_{w}": self.output(f"mem_{w}", n) for w, n in driven.items()},
-        }
-        for wire, width in {"waitrequest": 1, "readdatavalid": 1, "readdata": bits}.items():
-            ports[f"mem_{wire}"] = self.whole(self.input(f"mem_{wire}", width))
+        ports["load"] = "loaded"
+        for wire, (width, is_driven) in MEMORY_WIRES.items():
+            ports[f"mem_{wire}"] = self.port(f"mem_{wire}", width or bits, is_driven)
         stores = sum(site.kernel.stores_to_dram << n for n, site in enumerate(clients))
         self._library(
             "dram_host",
@@ -188,13 +173,11 @@ class TopModule(Module):
             (outputs if inputs else inputs)["port"] = site.array.name
         for channels, flags, data in ((inputs, _READING, "out"), (outputs, _WRITING, "in")):
             for own, fifo in channels.items():
-                ports |= {f"{own}_{flag}": f"{fifo}_{flag}" for flag in flags} | {
-                    f"{own}_data": f"{fifo}_{data}"
-                }
+                ports |= {f"{own}_{flag}": f"{fifo}_{flag}" for flag in flags}
+                ports[f"{own}_data"] = f"{fifo}_{data}"
         if site.array and not site.array.is_port:
-            ports |= {f"dram_{wire}": f"{site.name}_{wire}" for wire in CLIENT_WIRES} | {
-                "dram_load": "loaded"
-            }
+            ports |= {f"dram_{wire}": f"{site.name}_{wire}" for wire in CLIENT_WIRES}
+            ports["dram_load"] = "loaded"
         self.line(
             "", comment(site.heading[0]), *instance(f"{self.name}_{site.name}", site.name, ports)
         )
