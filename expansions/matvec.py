@@ -1,4 +1,4 @@
-"""MatVec: a stream of vectors times weights on chip. With a window, it is a convolution."""
+"""MatVec: a stream of vectors times a matrix of weights. With a window, it is a convolution."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from onnx_fpga.expansions.family import Family
 from onnx_fpga.expansions.feeding import Ports
 from onnx_fpga.expansions.node_engine import NodeEngine, TiledEngine
 from onnx_fpga.hardware.blocks.accumulator import Accumulator, settling_time
+from onnx_fpga.hardware.blocks.block_scales import multipliers, scaled_dot, scales_walk
 from onnx_fpga.hardware.blocks.depth_lanes import DepthLanes, depth_lanes, flattened
 from onnx_fpga.hardware.blocks.products import finish, sum_type
 from onnx_fpga.hardware.blocks.space import (
@@ -27,7 +28,7 @@ from onnx_fpga.hardware.blocks.space import (
 from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir import ops
 from onnx_fpga.ir.graph import Node
-from onnx_fpga.ir.shape import axis_runs, ceil_div
+from onnx_fpga.ir.shape import Shape, axis_runs, ceil_div
 from onnx_fpga.ir.stream import Walk
 from onnx_fpga.ir.types import Array
 from onnx_fpga.ir.view import View
@@ -35,7 +36,6 @@ from onnx_fpga.kernel.builder import KernelBuilder
 from onnx_fpga.kernel.control import at, within
 from onnx_fpga.kernel.nodes import Place
 from onnx_fpga.kernel.scalars import Scalar, select
-from onnx_fpga.kernel.types import Type
 from onnx_fpga.kernel.words import Word, dot, lanes
 
 _MAX_MULTIPLIERS = 8192
@@ -84,6 +84,11 @@ class MatVec(TiledEngine):
         return None if self.is_plain else 1
 
     @property
+    def width(self) -> int:
+        inputs = self.space.lanes(self.depth)
+        return self.space.lanes() // inputs * multipliers(self.op, inputs)
+
+    @property
     def parallelism(self) -> Knobs:
         return {
             "inputs": self.summed.inputs,
@@ -113,9 +118,11 @@ class MatVec(TiledEngine):
         walk, per_column = self.space.walk, [*self.groups, self._column]
         weight_axes = [*self.batch, *self.groups, *self.depth, self._column]
         order = [*self.depth, *per_column] if self._is_across else [*per_column, *self.depth]
+        weights = walk(weight_axes, lane_order=order)
         return [
             walk(range(self._column)),
-            walk(weight_axes, lane_order=order),
+            weights,
+            *([scales_walk(self.op, weights)] if self.op.block else []),
             *[walk(per_column)] * self.op.has_bias,
             *[walk(per_column, at_last=self.depth)] * self.op.parameters,
         ]
@@ -142,9 +149,9 @@ class MatVec(TiledEngine):
             starts = None
             if bias and totals.is_running and totals.total.is_float:
                 starts, bias = lanes("start", {"pixel": pixels}, lambda _, own=bias: own), None
-            terms = self._multiply(x, weights, bias, totals.total)
+            terms = self._multiply(x, weights, ports.read(2) if op.block else None, bias)
             with totals.finished(kernel, terms, nest.position(0), nest.position(1), starts) as sums:
-                parameters, columns = ports.read_from(2 + op.has_bias), sums.lanes // pixels
+                parameters, columns = ports.read_from(op.summed), sums.lanes // pixels
 
                 def result(pixel: Place, lane: Place) -> Scalar:
                     own = [word[lane] for word in parameters]
@@ -152,10 +159,10 @@ class MatVec(TiledEngine):
 
                 ports.write(lanes("y", {"pixel": pixels, "lane": columns}, result))
 
-    def _multiply(self, x: Word, weights: Word, bias: Word | None, total: Type) -> Word:
+    def _multiply(self, x: Word, weights: Word, scales: Word | None, bias: Word | None) -> Word:
         """The multiplier array."""
         pixels, groups, inputs = map(self.space.lanes, (self.rows, self.groups, self.depth))
-        outputs = self.space.tile[self._column]
+        outputs, total = self.space.tile[self._column], sum_type(self.node, self.op)
 
         def products(pixel: Place, group: Place, output: Place) -> Scalar:
             column = group * outputs + output
@@ -164,17 +171,25 @@ class MatVec(TiledEngine):
                 right = weights.run(column, inputs, groups * outputs)
             else:
                 right = weights.run(column * inputs, inputs)
+            if scales:
+                return scaled_dot(self.op, left, right, scales, column, self.in_logic)
             return dot(left, right, total, bias[column] if bias else None, self.in_logic)
 
         return lanes("products", {"pixel": pixels, "group": groups, "output": outputs}, products)
+
+
+def _keeps_to_blocks(op: ops.MatMul, lanes: DepthLanes) -> bool:
+    """Whether a word is always whole blocks, or an equal part of one."""
+    walk = Space(lanes.sizes, lanes.tile).walk()
+    return not lanes.is_flat and walk.over(Shape((op.blocks, op.block))) is not None
 
 
 class _Choices:
     """A product's engines: every way to unroll its depth, with every way to unroll its result.
 
     A plain one unrolls whole axes of the depth, and rows or groups only once all of it is unrolled.
-    It needs the least buffering. A snug one also fills its ROM. Each sort has its own family, so
-    that the search sees some of each when RAM is short.
+    It needs the least buffering. A snug one also wastes little of its ROM, or of DRAM's bandwidth.
+    Each sort has its own family, so that the search sees some of each when the chip is short.
     """
 
     def __init__(self, target: Target, node: Node, op: ops.MatMul) -> None:
@@ -185,7 +200,11 @@ class _Choices:
         )
         self._batch, self._rows, self._groups, depth = axis_runs(sizes, op.input_shapes[0])
         self._outer = sizes[: depth.start]
-        self._depths = depth_lanes(sizes, depth, window)
+        self._depths = [
+            lanes
+            for lanes in depth_lanes(sizes, depth, window)
+            if not op.block or _keeps_to_blocks(op, lanes)
+        ]
         tiled = (*self._outer[self._batch.stop :], op.columns)
         self._results = [
             (1,) * len(self._batch) + tile for tile in tiles(tiled, True, _MAX_MULTIPLIERS)
@@ -205,7 +224,8 @@ class _Choices:
         results = np.array([*map(self._result_row, self._results)])
         pixels, groups, outputs, visits, folds, turns = results.T[:, None, :]
         vectors, turns = pixels * groups, np.where((rounds > 1) & (turns <= _MOST_TURNS), turns, 1)
-        widths = inputs * taps * vectors * outputs
+        own = np.array([[multipliers(self._op, x.inputs * x.taps)] for x in self._depths])
+        widths = own * vectors * outputs
         fits = (widths <= _MAX_MULTIPLIERS) & (inputs * taps * vectors <= MAX_PRODUCT_LANES)
         is_plain = fits & (is_flat == 0) & ((vectors == 1) | (rounds == 1))
         knobs = {
@@ -238,14 +258,22 @@ class _Choices:
         rests, no, one = np.array([False, True])[:, None, None], np.array(False), np.array(1)
         plain = is_plain & (~rests | ((rounds > 1) & (folds < settling)))
         ticks = np.where(rests, settling, folds)
-        if node.in_dram or node.inputs[1].value is None:
-            yield family(plain, ticks, rests, one, True)
+        is_rom = not node.in_dram and node.inputs[1].value is not None
+        word = inputs * taps * groups * outputs
+        if is_rom:
+            # A ROM's depth may be rounded up to a power of two.
+            words = self._op.batch * -(-self._op.groups // groups) * rounds * folds
+            filled = node.inputs[1].shape.size / (word * 2 ** np.ceil(np.log2(words)))
+            is_snug = (filled >= _SNUG_SHARE) & (copies <= _SNUG_COPIES)
+        else:
+            # Only a power of two fills DRAM's beats, and only whole blocks read each scale once.
+            is_snug = (
+                (word & word - 1 == 0) & (inputs * taps >= self._op.block) & (1 in node.in_dram)
+            )
+        sorts = (plain & kept for kept in (is_snug, ~is_snug))
+        yield from (family(kept, ticks, rests, one, True) for kept in sorts if kept.any())
+        if not is_rom:
             return
-        # A ROM's depth may be rounded up to a power of two.
-        words = self._op.batch * -(-self._op.groups // groups) * rounds * folds
-        filled = node.inputs[1].shape.size / (widths / pixels * 2 ** np.ceil(np.log2(words)))
-        is_snug = (filled >= _SNUG_SHARE) & (copies <= _SNUG_COPIES)
-        yield from (family(plain & kept, ticks, rests, one, True) for kept in (is_snug, ~is_snug))
         is_free = fits & (~is_plain | (turns > 1)) & (vectors * outputs <= MAX_LANES)
         yield family((is_free & (copies * pixels <= _MOST_COPIES))[None], folds, no, turns, False)
 

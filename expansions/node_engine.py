@@ -132,8 +132,8 @@ class NodeEngine(Engine):
 
     @property
     def family(self) -> int | None:
-        """Groups the candidates that `width` can rank against each other, such as systolic arrays
-        of one length. The search prices the narrowest few of each group."""
+        """Groups the candidates that `width` can rank against each other, such as those
+        with tiles of one length. The search prices the narrowest few of each group."""
         return None
 
     @property
@@ -202,8 +202,8 @@ class NodeEngine(Engine):
 
     @property
     def can_use_logic(self) -> bool:
-        op = self.node.op
-        return self.target.has_logic_multipliers and isinstance(op, MatMul) and op.dtype.kind != "f"
+        on_integers = isinstance(self.node.op, MatMul) and self.node.inputs[0].dtype.kind != "f"
+        return self.target.has_logic_multipliers and on_integers
 
     @property
     def period(self) -> int:

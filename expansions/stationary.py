@@ -18,8 +18,9 @@ from onnx_fpga.expansions.family import Family
 from onnx_fpga.expansions.feeding import Ports
 from onnx_fpga.expansions.node_engine import NodeEngine
 from onnx_fpga.hardware.blocks.accumulator import Accumulator
+from onnx_fpga.hardware.blocks.block_scales import multipliers, scaled_dot, scales_walk
 from onnx_fpga.hardware.blocks.drain import Drain
-from onnx_fpga.hardware.blocks.products import finished, row_tiles, sum_type, tile_lengths
+from onnx_fpga.hardware.blocks.products import finish, row_tiles, sum_type, tile_lengths
 from onnx_fpga.hardware.blocks.space import MAX_LANES, lane_counts
 from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir import ops
@@ -30,7 +31,7 @@ from onnx_fpga.ir.types import Array
 from onnx_fpga.kernel.builder import KernelBuilder
 from onnx_fpga.kernel.control import at, within
 from onnx_fpga.kernel.nodes import Place
-from onnx_fpga.kernel.scalars import Scalar
+from onnx_fpga.kernel.scalars import Scalar, apply
 from onnx_fpga.kernel.state import Ram, hold
 from onnx_fpga.kernel.types import WordType
 from onnx_fpga.kernel.words import Word, dot, lanes
@@ -72,6 +73,7 @@ class Stationary(NodeEngine):
         beat = target.board.dram_port_bits // (8 * node.inputs[1].dtype.itemsize)
         inputs, outputs = _patch_sizes(node, op, beat)
         patches = op.depth // inputs * -(-op.columns // outputs)
+        widths = np.array([multipliers(op, n) for n in inputs.tolist()]) * outputs
         sides = (outputs, inputs) if _arrives_by_rows(node) else (inputs, outputs)
         runs = [*zip(*(side.tolist() for side in sides))]
         # A ring buffer is smallest with the narrowest words.
@@ -82,7 +84,7 @@ class Stationary(NodeEngine):
             shapes = np.stack([inputs, outputs, words])
             ticks = rows if prefetch else rows + words - 1
             return Family(
-                inputs * outputs,
+                widths,
                 float(op.batch * op.rows // rows) * patches * ticks,
                 lambda n: cls(target, node, op, rows, prefetch, *shapes[:, n].tolist()),
                 {"rows": np.full(len(inputs), rows), "inputs": inputs, "outputs": outputs},
@@ -103,7 +105,7 @@ class Stationary(NodeEngine):
 
     @property
     def width(self) -> int:
-        return self.input_lanes * self.output_lanes
+        return multipliers(self.op, self.input_lanes) * self.output_lanes
 
     @property
     def _tiles(self) -> int:
@@ -156,16 +158,27 @@ class Stationary(NodeEngine):
         return [folds, rounds] if self.op.tile else [rounds, folds]
 
     @property
+    def _weight_patches(self) -> list[Loop]:
+        tiles, ticks = self.op.rows // self.rows, self._tile_ticks
+        batches = Loop(self.op.batch, 0, 1, tiles * ticks)
+        return [batches, Loop(tiles, None, 1, ticks), *self._patches(1, 2)]
+
+    @property
+    def _scales_walk(self) -> Walk:
+        """A patch's scales come in one word, which every row uses."""
+        op, loops = self.op, [*self._weight_patches, Loop(self.rows, None, 1, 1)]
+        patch = [Loop(self.output_lanes, 2), Loop(self.input_lanes, 1)]
+        return scales_walk(op, Walk.of((op.batch, op.depth, op.columns), loops, patch, self._lead))
+
+    @property
     def _weights_walk(self) -> Walk:
         """A patch comes as `count` runs of neighbours. A word holds whole runs, or part of one."""
         op, sides = self.op, [(1, self.input_lanes), (2, self.output_lanes)]
         (along, run), (across, count) = sides[::-1] if _arrives_by_rows(self.node) else sides
-        word, tiles = self.width // self.words, op.rows // self.rows
+        word = run * count // self.words
         piece = min(word, run)
         loops = [
-            Loop(op.batch, 0, 1, tiles * self._tile_ticks),
-            Loop(tiles, None, 1, self._tile_ticks),
-            *self._patches(1, 2),
+            *self._weight_patches,
             Loop(count * piece // word, across, word // piece, run // piece),
             Loop(run // piece, along, piece, 1),
         ]
@@ -185,6 +198,7 @@ class Stationary(NodeEngine):
         return [
             Walk.of((op.batch * op.rows, op.depth), x, [Loop(self.input_lanes, 1)], self._lead),
             self._weights_walk,
+            *([self._scales_walk] if op.block else []),
             *[Walk.of([op.columns], next(per_column), next(per_column), result.start)]
             * (op.has_bias + op.parameters),
         ]
@@ -209,7 +223,11 @@ class Stationary(NodeEngine):
     def compute(self, kernel: KernelBuilder, ports: Ports) -> None:
         op, total = self.op, sum_type(self.node, self.op)
         with kernel.when(within(kernel.cycle("tick", self._patch_ticks), 0, self.words)):
-            arriving = kernel.put(ports.read(1), kernel.cycle("part", self.words))
+            word = ports.read(1)
+            if self.node.inputs[0].dtype.kind == "f" and not word.type.is_float:
+                # A word has far fewer weights to convert than a patch.
+                word = word.map("converted", lambda weight: weight.to(total))
+            arriving = kernel.put(word, kernel.cycle("part", self.words))
             weights = hold("weights", arriving, slots=self.words)
         slots = self.rows * (1 if op.tile else self._folds)
         results = Ram("results", WordType(total, self.output_lanes), self._drain.slots * slots)
@@ -220,22 +238,26 @@ class Stationary(NodeEngine):
                     weights = hold("in_use", kernel.put(weights))
             with kernel.when(within(row, 0, self.rows)):
                 nest = kernel.nest("fold", [self._rounds, slots])
-                terms = self._multiply(ports.read(0), weights)
+                terms = self._multiply(ports.read(0), weights, ports.read(2) if op.block else None)
                 totals = Accumulator("add", total, self._rounds, slots, self._round_ticks)
                 with totals.finished(kernel, terms, nest.position(0), nest.position(1)) as sums:
                     if op.tile:
-                        return ports.write(finished(kernel, op, sums, ports.read_from(2)))
+                        return ports.write(self._finished(kernel, ports, sums))
                     kernel.store(results, kernel.cycle("result", results.depth), sums)
         with ports.part("drain", self._lead + self._drain.start), self._drain.steps(kernel):
             self._send(kernel, ports, results)
 
-    def _multiply(self, x: Word, weights: Word) -> Word:
+    def _multiply(self, x: Word, weights: Word, scales: Word | None) -> Word:
         inputs, outputs, total = self.input_lanes, self.output_lanes, sum_type(self.node, self.op)
 
         def products(output: Place) -> Scalar:
             if _arrives_by_rows(self.node):
-                return dot(x, weights.run(output, inputs, outputs), total, None, self.in_logic)
-            return dot(x, weights.run(output * inputs, inputs), total, None, self.in_logic)
+                own = weights.run(output, inputs, outputs)
+            else:
+                own = weights.run(output * inputs, inputs)
+            if scales:
+                return scaled_dot(self.op, x, own, scales, output, self.in_logic)
+            return dot(x, own, total, None, self.in_logic)
 
         return lanes("products", {"output": outputs}, products)
 
@@ -247,7 +269,20 @@ class Stationary(NodeEngine):
         column = kernel.cycle("column", self._folds * parts)
         with kernel.when(within(column, 0, ceil_div(self.op.columns, lanes))):
             sums = kernel.load(results, address, nest.position(3), lanes)
-            ports.write(finished(kernel, self.op, sums, ports.read_from(2)))
+            ports.write(self._finished(kernel, ports, sums))
+
+    def _finished(self, kernel: KernelBuilder, ports: Ports, sums: Word) -> Word:
+        """A word of the result, from sums that still lack their bias."""
+        bias = ports.read(2) if self.op.has_bias else None
+        parameters = ports.read_from(self.op.summed)
+
+        def result(lane: Place) -> Scalar:
+            total = sums[lane]
+            if bias:
+                total = apply("add", total, bias[lane].cast(total.type.dtype)).to(total.type)
+            return finish(kernel, self.op, total, [word[lane] for word in parameters])
+
+        return lanes("y", {"lane": sums.lanes}, result)
 
 
 def _tiles(node: Node, op: ops.MatMul, is_spare: bool) -> list[tuple[int, bool]]:
@@ -315,6 +350,7 @@ def _patch_sizes(node: Node, op: ops.MatMul, beat: int) -> Array:
     run = node.windows[0].result[-1] if 0 in node.windows else op.depth
     tiled = _tiled_run(node)
     widths = [n for n in divisors(op.depth) if run % n == 0 or (tiled and n % tiled == 0)]
+    widths = [n for n in widths if op.block % n == 0 or n % op.block == 0]
     # A word that fills a beat fills its RAM blocks too, so it comes first.
     widths.sort(key=lambda inputs: abs(np.log2(inputs / beat)))
     # Only a constant comes with the zeros that pad its last fold.

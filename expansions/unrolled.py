@@ -35,7 +35,7 @@ def _wired_weights(node: Node) -> int | None:
     """How many of a node's weights are not zero, if it is a product that can be unrolled."""
     if not isinstance(op := node.op, ops.MatMul) or op.batch > 1 or node.in_dram:
         return None
-    if op.tile:
+    if op.tile or op.block:
         return None
     left, weights, *others = (tensor.value for tensor in node.inputs)
     if left is not None or weights is None or any(value is None for value in others):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, update_wrapper
@@ -12,7 +12,6 @@ from typing import Any
 
 from onnx_fpga.codegen.code import Code, PipelineCode
 from onnx_fpga.errors import ScheduleError
-from onnx_fpga.hardware.boards import Board
 from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir.graph import Graph, plain
 from onnx_fpga.options import Options, Pass, PassHook
@@ -33,7 +32,6 @@ from onnx_fpga.transformations.graph.feedback.state_splitting import split_state
 from onnx_fpga.transformations.graph.forms.block_sharing import share_blocks
 from onnx_fpga.transformations.graph.forms.tiling import tile_wide_tensors
 from onnx_fpga.transformations.graph.fusion.affine_folding import fold_affine
-from onnx_fpga.transformations.graph.fusion.block_scale_fusion import fuse_block_scales
 from onnx_fpga.transformations.graph.fusion.elementwise_fusion import fuse_elementwise
 from onnx_fpga.transformations.graph.fusion.epilogue_fusion import fuse_epilogues
 from onnx_fpga.transformations.graph.fusion.window_fusion import fuse_windows
@@ -71,9 +69,6 @@ class Compiled:
 
 
 def graph_passes(graph: Graph, target: Target) -> list[Pass]:
-    def for_board(step: Callable[[Graph, Board], Graph]) -> Pass:
-        return update_wrapper(lambda graph: step(graph, target.board), step)
-
     for_state: list[Pass] = [split_states, delay_histories, append_to_caches]
     to_integers: list[Pass] = [
         # Transposes keep a product apart from its requantiser until streams have their order.
@@ -89,7 +84,6 @@ def graph_passes(graph: Graph, target: Target) -> list[Pass]:
         eliminate_reshapes,
         *(for_state if graph.state else []),
         share_heads,
-        for_board(fuse_block_scales),
         *(to_integers if any(map(is_quantiser, graph.nodes)) else []),
         choose_stream_order,
         constants_to_chip,

@@ -205,6 +205,11 @@ class MatMul(Op):
     `parameters` operands that `epilogue` takes after the sum. The weights of a float32 product may
     be integers of one byte, which are converted as they are multiplied.
 
+    With a `block`, each run of that many weights along the depth has a scale. The scales take the
+    place of the bias, as [batch, groups, blocks, columns, 1 or 2]. If it `has_offsets`, the second
+    value multiplies the sum of the block's inputs, which is how zero points come in. The total is
+    a float32, even if the left operand holds integers.
+
     With a `tile`, batch and groups are 1, and the result is a matrix of such tiles.
     """
 
@@ -218,12 +223,33 @@ class MatMul(Op):
     epilogue: Formula | None = None
     parameters: int = 0
     tile: Tile | None = None
+    block: int = 0
+    has_offsets: bool = False
+
+    @property
+    def blocks(self) -> int:
+        return self.depth // self.block
+
+    @property
+    def scales_per_block(self) -> int:
+        return 1 + self.has_offsets
+
+    @property
+    def summed(self) -> int:
+        """How many inputs go into the sum. The epilogue's operands follow them."""
+        return 3 if self.has_bias or self.block else 2
 
     @property
     def input_shapes(self) -> tuple[Shape, ...]:
+        scales = []
+        if self.block:
+            scales = [
+                Shape((self.batch, self.groups, self.blocks, self.columns, self.scales_per_block))
+            ]
         return (
             Shape((self.batch, self.rows, self.groups, self.depth)),
             Shape((self.batch, self.groups, self.depth, self.columns)),
+            *scales,
             *[Shape((self.groups, self.columns))] * (self.has_bias + self.parameters),
         )
 
@@ -239,7 +265,9 @@ class MatMul(Op):
 
     def result_type(self, inputs: Sequence[DType]) -> DType:
         # Narrow integers may be summed in a wider type. Floats keep theirs.
-        summed = list(inputs[: 2 + self.has_bias])
+        summed = list(inputs[: self.summed])
+        if self.block and summed[0].kind in "iu":
+            summed[0] = self.dtype
         if self.dtype == FLOAT32 and summed[1].kind in "iu" and summed[1].itemsize == 1:
             summed[1] = self.dtype
         if any(t != self.dtype and not {t.kind, self.dtype.kind} <= {"i", "u"} for t in summed):
@@ -250,10 +278,13 @@ class MatMul(Op):
 
     def evaluate(self, *inputs: Array) -> Array:
         left, right = (x.astype(working_type(self.dtype), copy=False) for x in inputs[:2])
+        if self.block:
+            scales = inputs[2].repeat(self.block, axis=2)
+            right = right * scales[..., 0] + (scales[..., 1] if self.has_offsets else 0)
         total = (left.transpose(0, 2, 1, 3) @ right).transpose(0, 2, 1, 3)
         result: Array = (total + inputs[2] if self.has_bias else total).astype(self.dtype)
         if self.epilogue:
-            result = self.epilogue.evaluate([result, *inputs[2 + self.has_bias :]])
+            result = self.epilogue.evaluate([result, *inputs[self.summed :]])
         if tile := self.tile:
             return result.reshape(self.shape[0], tile.rows, -1, tile.columns).swapaxes(1, 2)
         return result

@@ -33,6 +33,7 @@ SUCCESSORS: dict[object, Successor] = {
     "Systolic": Successor(
         None, dict.fromkeys(["rows", "inputs", "outputs", "rest", "load", "load2"])
     ),
+    "BlockMatVec": Successor("MatVec", implied={"weights": "dram"}),
     "Embedding": Successor("Lookup"),
     # What it moved is now a buffer of the layer that reads it, which the search places.
     "Spill": Successor(None, {"lanes": None}),

@@ -8,12 +8,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from onnx_fpga.errors import ScheduleError
-from onnx_fpga.expansions.block_matvec import BlockMatVec
 from onnx_fpga.expansions.cache import Cache
 from onnx_fpga.expansions.engine import Engine, Knobs
 from onnx_fpga.expansions.ports import Reader, Writer
 from onnx_fpga.hardware.targets import Target
-from onnx_fpga.ir.block_product import BlockProduct
 from onnx_fpga.ir.graph import Node, Port, Tensor
 from onnx_fpga.schedule.choices import require_known
 from onnx_fpga.schedule.placement import Placement
@@ -97,17 +95,6 @@ class PortLayer(Layer):
         # DRAM ports, which cost much RAM, and padding costs bandwidth.
         ranks = [(engine.dram.beat.lanes, round(engine.dram_bytes)) for engine in fast]
         return [engine for engine, rank in zip(fast, ranks) if rank == min(ranks)]
-
-
-class BlockLayer(Layer):
-    def __init__(self, naming: Naming, node: Node, target: Target, pins: Knobs) -> None:
-        super().__init__(naming, node, node.inputs[:1], node.output)
-        assert isinstance(node.op, BlockProduct)
-        engines = BlockMatVec.candidates(target, node, node.op)
-        self._options = self._pinned({e: e.choice for e in engines}, pins)
-
-    def options(self, period: int, streams: bool) -> Sequence[Engine]:
-        return [engine for engine in self._options if engine.period <= period]
 
 
 class CacheLayer(Layer):

@@ -9,14 +9,13 @@ from onnx_fpga.errors import ScheduleError
 from onnx_fpga.expansions.engine import Knobs
 from onnx_fpga.hardware.targets import Target
 from onnx_fpga.ir import feedback
-from onnx_fpga.ir.block_product import BlockProduct
 from onnx_fpga.ir.feedback import Stack, Unstack
 from onnx_fpga.ir.forest import Forest
 from onnx_fpga.ir.graph import Graph, Node, Origin, Port
 from onnx_fpga.ir.ops import MatMul, Recurrent
 from onnx_fpga.schedule.choices import require_known
 from onnx_fpga.schedule.feedback import LinkLayer, with_feedback
-from onnx_fpga.schedule.layers import BlockLayer, CacheLayer, Layer, Naming, PortLayer
+from onnx_fpga.schedule.layers import CacheLayer, Layer, Naming, PortLayer
 from onnx_fpga.schedule.node_layer import NodeLayer, signature
 from onnx_fpga.schedule.pipeline import made_unique
 
@@ -72,8 +71,6 @@ def make_layer(
         return PortLayer(naming, role, target, reads, pins)
     if isinstance(role.op, feedback.Cache):
         return CacheLayer(naming, role, target, pins)
-    if isinstance(role.op, BlockProduct):
-        return BlockLayer(naming, role, target, pins)
     key = signature(role) + repr(pins)
     firsts.setdefault(
         key, layer := NodeLayer(naming, role, target, pins, firsts.get(key), least_unrolled)
@@ -94,9 +91,7 @@ def _namings(graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port]) -> l
         if origin not in stems:
             seen[op] += 1
             stems[origin] = _short(origin.layer, f"{op}{seen[op]}")
-        is_main = shared[origin.layer] == 1 or isinstance(
-            node.op, BlockProduct | MatMul | Recurrent | Forest
-        )
+        is_main = shared[origin.layer] == 1 or isinstance(node.op, MatMul | Recurrent | Forest)
         kind = "" if is_main else f"/{type(node.op).__name__.lower()}"
         wanted.append((origin.layer + kind, stems[origin] + kind))
     for port in outputs:

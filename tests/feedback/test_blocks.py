@@ -19,7 +19,6 @@ from onnx_fpga.ir.formula import Formula
 from onnx_fpga.ir.types import INT32
 from onnx_fpga.transformations.graph.forms.block_sharing import share_blocks
 from onnx_fpga.transformations.graph.forms.formula_merging import looked_up, merge_formulas
-from onnx_fpga.transformations.graph.fusion import block_scale_fusion
 from onnx_fpga.transformations.graph.memory import caches
 from onnx_fpga.transformations.pipeline.kernel_fusion import fuse_kernels
 
@@ -306,24 +305,23 @@ def test_a_cache_in_verilog_is_cleared_by_the_reset(place, small_caches):
         (96, 16, True, "simulator"),
     ],
 )
-def test_packed_weights_stream_through_one_engine(
-    depth, block, has_zero_points, runner, monkeypatch
-):
-    monkeypatch.setattr(block_scale_fusion, "MAX_WEIGHT_SHARE", 0)
+def test_packed_weights_stream_through_one_engine(depth, block, has_zero_points, runner):
     random, blocks = np.random.default_rng(0), -(-depth // block)
     zeros = {"zeros": random.integers(0, 256, 64 * -(-blocks // 2), np.uint8)}
     model = parse_model(
         f"""g (float[2, {depth}] x) => (y) {{
-            p = com.microsoft.MatMulNBits<K = {depth}, N = 64, block_size = {block}, bits = 4>
+            [product] p = com.microsoft.MatMulNBits
+                <K = {depth}, N = 64, block_size = {block}, bits = 4>
                 (x, codes, scales {", zeros" * has_zero_points})
             y = Relu(p) }}""",
         codes=random.integers(0, 256, (64, blocks, block // 2), np.uint8),
         scales=(64 * blocks,),
         **(zeros if has_zero_points else {}),
     )
-    design = build(model, runner, cycles=200)
+    knobs = {"weights": "dram", "inputs": block, "engine": "MatVec"}
+    design = build(model, runner, cycles=200, schedule={"layers": {"product": knobs}})
     products = [x for x in design.report().layers if x.macs]
-    assert [x.engine for x in products] == ["BlockMatVec"] and "Map" not in engines(design)
+    assert [x.engine for x in products] == ["MatVec"] and "Map" not in engines(design)
     assert_keeps_its_estimate(design)
 
 

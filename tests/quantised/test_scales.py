@@ -61,7 +61,7 @@ def test_blocked_weights_stay_narrow(block, quantised):
         s=np.float32(0.03), z=np.uint8(120),
     )  # fmt: skip
     _, product = product_of(model)
-    assert (product.inputs[1].bits, product.op.dtype.kind) == (4, "fi"[quantised])
+    assert (product.inputs[1].bits, product.inputs[0].dtype.kind == "f") == (4, not quantised)
     build(model, dsps=48)
 
 

@@ -76,8 +76,8 @@ def _integer_product(op: MatMul, x: Scaled, weights: Value) -> Value:
 
 
 def _blocked_product(op: MatMul, left: Value, w: Scaled) -> Value | None:
-    """Each run of the depth that has one scale is summed as a group of its own, and then scaled.
-    So the weights stay integers even where the other factor is a float."""
+    """Each run of the depth that has one scale is summed first, and then scaled. So the weights
+    stay integers even where the other factor is a float."""
     codes = without_zero(w).constant
     if codes is None or codes.size < _MIN_BLOCKED_WEIGHTS:
         return None
@@ -89,30 +89,25 @@ def _blocked_product(op: MatMul, left: Value, w: Scaled) -> Value | None:
     if block < _MIN_BLOCK:
         return None
     blocks = ceil_div(op.depth, block)
-    split = MatMul(op.batch, op.rows, op.groups * blocks, block, op.columns, FLOAT32)
     codes = np.pad(codes, [(0, 0), (0, 0), (0, blocks * block - op.depth), (0, 0)], mode="edge")
-    codes = codes.reshape(split.input_shapes[1])
+    codes = codes.reshape(op.batch, op.groups * blocks, block, op.columns)
     if (offsets := _offsets(codes)) is None:
         return None
     weights = Value.of(codes - offsets)
     weights = weights.cast(narrowest_integer(weights.tensor.span))
     scales = np.broadcast_to(scales, op.input_shapes[1])[:, :, ::block]
-    left = tensors.select(left, {3: range(blocks * block)}).reshape(*split.input_shapes[0])
-    sums = _block_sums(split, left, weights)
-    if blocks == 1:
-        sums = sums * scales.reshape(op.batch, 1, -1, op.columns)
-    else:
-        # As the weights of a product of their own, so many scales may stream from DRAM too.
-        scaling = MatMul(op.batch, op.rows, split.groups * op.columns, 1, 1, FLOAT32)
-        sums = emit(scaling, sums.reshape(*scaling.input_shapes[0]), Value.of(scales))
-    total = tensors.reduce("add", sums.reshape(*op.shape[:3], blocks, op.columns), [3])
-    total = total.reshape(*op.shape)
-    if offsets.any():
-        inputs = tensors.reduce("add", left.cast(FLOAT32), [3])
-        restore = MatMul(op.batch, op.rows, op.groups, blocks, op.columns, FLOAT32)
-        factors = Value.of(scales * offsets.reshape(scales.shape), FLOAT32)
-        total = total + emit(restore, inputs.reshape(*restore.input_shapes[0]), factors)
-    return total.cast(op.dtype)
+    left = tensors.select(left, {3: range(blocks * block)})
+    plain = MatMul(op.batch, op.rows, op.groups, blocks * block, op.columns, FLOAT32)
+    weights = weights.reshape(*plain.input_shapes[1])
+    if blocks == 1 and not offsets.any():
+        sums = emit(plain, left.cast(FLOAT32), weights)
+        return (sums * scales.reshape(op.batch, 1, -1, op.columns)).cast(op.dtype)
+    blocked = replace(plain, block=block, has_offsets=bool(offsets.any()))
+    both = np.stack([scales, scales * offsets.reshape(scales.shape)], axis=-1)
+    factors = Value.of(both[..., : blocked.scales_per_block], FLOAT32)
+    if x := _with_one_scale_along(3, left.scaled):
+        return (emit(blocked, without_zero(x), weights, factors) * x.scale).cast(op.dtype)
+    return emit(blocked, left.cast(FLOAT32), weights, factors).cast(op.dtype)
 
 
 def _offsets(codes: Array) -> Array | None:
@@ -125,9 +120,3 @@ def _offsets(codes: Array) -> Array | None:
     span = min(int(codes.min()), 0), max(int(codes.max()), 0)
     fits = span[1] - span[0] < 1 << bits and narrowest_integer(span).itemsize == 1
     return np.asarray(np.zeros_like(lowest) if fits else lowest + (1 << bits - 1))
-
-
-def _block_sums(op: MatMul, left: Value, weights: Value) -> Value:
-    if x := _with_one_scale_along(3, left.scaled):
-        return _integer_product(op, x, weights).cast(FLOAT32) * x.scale
-    return emit(op, left.cast(FLOAT32), weights)

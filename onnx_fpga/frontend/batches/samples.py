@@ -78,6 +78,8 @@ def _result_axes(op: Op, position: int) -> Sequence[int | None]:
             return [None if axis in op.axes else axis for axis in axes]
         case ops.Scan() | ops.Concat():
             return 0, None, 2
+        case ops.MatMul() if op.block and position == 2:
+            return 0, 2, None, 3, None
         case ops.MatMul():
             return [(0, 1, 2, None), (0, 2, None, 3), (2, 3)][min(position, 2)]
         case ops.Lookup():

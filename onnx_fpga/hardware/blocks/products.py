@@ -12,14 +12,13 @@ from onnx_fpga.ir.spans import sum_span
 from onnx_fpga.kernel.builder import KernelBuilder
 from onnx_fpga.kernel.cost import total_cost
 from onnx_fpga.kernel.functions.half import stored_as
-from onnx_fpga.kernel.nodes import Place, in_order
-from onnx_fpga.kernel.scalars import Scalar, apply
+from onnx_fpga.kernel.nodes import in_order
+from onnx_fpga.kernel.scalars import Scalar
 from onnx_fpga.kernel.state import SAFE_DISTANCE
 from onnx_fpga.kernel.types import Type, WordType
-from onnx_fpga.kernel.words import Word, lanes
 
 # A tile of more rows would need more accumulator RAM than it saves elsewhere.
-MAX_CHAIN = 256
+_MAX_TILE_ROWS = 256
 # Cached, since finding a sum's type reads every weight and the search asks for each candidate.
 _SUM_TYPES: WeakKeyDictionary[Node, Type] = WeakKeyDictionary()
 _EPILOGUE_DSPS: WeakKeyDictionary[Node, float] = WeakKeyDictionary()
@@ -52,7 +51,7 @@ def epilogue_dsps(target: Target, node: Node, op: MatMul) -> float:
     if op.epilogue is None or target.has_logic_multipliers:
         return 0
     if node not in _EPILOGUE_DSPS:
-        spans = ((x.dtype, x.span) for x in node.inputs[2 + op.has_bias :])
+        spans = ((x.dtype, x.span) for x in node.inputs[op.summed :])
         kinds = [sum_type(node, op), *(Type.of(t, None if t.kind == "f" else s) for t, s in spans)]
         words = [WordType(kind, 1) for kind in kinds]
         kernel = KernelBuilder(1, words, [], None, target.library)
@@ -60,18 +59,6 @@ def epilogue_dsps(target: Target, node: Node, op: MatMul) -> float:
         nodes = in_order([finish(kernel, op, total, parameters)])
         _EPILOGUE_DSPS[node] = total_cost(nodes, target.node_cost).dsps
     return _EPILOGUE_DSPS[node]
-
-
-def finished(kernel: KernelBuilder, op: MatMul, sums: Word, per_column: Sequence[Word]) -> Word:
-    """A word of the result, from sums that still lack their bias."""
-
-    def result(lane: Place) -> Scalar:
-        total, own = sums[lane], [word[lane] for word in per_column]
-        if op.has_bias:
-            total = apply("add", total, own.pop(0).cast(total.type.dtype)).to(total.type)
-        return finish(kernel, op, total, own)
-
-    return lanes("y", {"lane": sums.lanes}, result)
 
 
 def tile_lengths(node: Node, op: MatMul) -> list[int]:
@@ -82,7 +69,7 @@ def tile_lengths(node: Node, op: MatMul) -> list[int]:
     return [
         rows
         for rows in divisors(op.rows)[1:]
-        if rows <= MAX_CHAIN
+        if rows <= _MAX_TILE_ROWS
         and common_refinement(source, [op.batch, op.rows // rows, rows, op.depth]) is not None
     ]
 

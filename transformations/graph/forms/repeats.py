@@ -6,14 +6,12 @@ of every block.
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain, groupby, pairwise
 from typing import TypeAlias
 
-from onnx_fpga.ir.block_product import BlockProduct
 from onnx_fpga.ir.feedback import Carry, Delay, Stack
 from onnx_fpga.ir.formula import Formula
 from onnx_fpga.ir.graph import Graph, Node, Tensor
@@ -52,7 +50,7 @@ class Repeat:
 
 def formula_of(node: Node) -> Formula | None:
     """The formula that may differ from block to block."""
-    if isinstance(op := node.op, MatMul | Reduce | BlockProduct):
+    if isinstance(op := node.op, MatMul | Reduce):
         return op.epilogue
     return op.formula if isinstance(op, Map) else None
 
@@ -60,7 +58,9 @@ def formula_of(node: Node) -> Formula | None:
 def paired_inputs(node: Node) -> list[int]:
     """The positions of the inputs that each block has. The others are a constant bias, and a
     formula's constants."""
-    fixed = 2 if isinstance(node.op, MatMul) else 0 if isinstance(node.op, Map) else math.inf
+    fixed = 0 if isinstance(op := node.op, Map) else len(node.inputs)
+    if isinstance(op, MatMul):
+        fixed = op.summed - op.has_bias
     return [n for n, tensor in enumerate(node.inputs) if n < fixed or tensor.value is None]
 
 
@@ -81,7 +81,7 @@ def _likeness(node: Node) -> Hashable:
         dtype = INT64 if op.dtype.kind == "i" else op.dtype
         bare = replace(op, dtype=dtype, has_bias=False, epilogue=None, parameters=0)
         form = bare, *(n - op.has_bias for n in paired[2:])
-    elif isinstance(op, Reduce | BlockProduct):
+    elif isinstance(op, Reduce):
         form = replace(op, epilogue=None), formula is None
     major = tuple(operator for operator in operators if operator not in _MINOR)
     return form, major, *inputs, node.output.dtype, tuple(node.windows.items())

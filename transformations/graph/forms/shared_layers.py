@@ -8,7 +8,6 @@ from functools import cached_property
 
 import numpy as np
 
-from onnx_fpga.ir.block_product import BlockProduct
 from onnx_fpga.ir.formula import Formula
 from onnx_fpga.ir.graph import Node, Tensor
 from onnx_fpga.ir.ops import Map, MatMul, Reduce
@@ -43,7 +42,7 @@ def shared_layer(nodes: Sequence[Node], inputs: Sequence[Tensor], output: Tensor
         node = replace(node, inputs=(*inputs[:2], bias, *inputs[2:]))
     if not formulas:
         return [node]
-    if not isinstance(op, Reduce | BlockProduct):
+    if not isinstance(op, Reduce):
         return [_Operands(node, nodes).merged()]
     if len(set(map(repr, formulas))) == 1:
         return [node]
@@ -61,9 +60,7 @@ def _in_one_form(products: Sequence[Node]) -> list[Node]:
     has_epilogue, changed = any(op.epilogue for op in ops), []
     for node, op in zip(products, ops):
         inputs, total = list(node.inputs), Formula.operand(0, dtype).cast(op.dtype)
-        parameters = [
-            Formula.operand(n, x.dtype) for n, x in enumerate(inputs[2 + op.has_bias :], 1)
-        ]
+        parameters = [Formula.operand(n, x.dtype) for n, x in enumerate(inputs[op.summed :], 1)]
         epilogue = op.epilogue.substitute([total, *parameters]) if op.epilogue else total
         if has_bias and not op.has_bias:
             inputs.insert(2, Tensor.constant(np.zeros((op.groups, op.columns), op.dtype)))
@@ -87,8 +84,8 @@ class _Operands:
         self._shared, self._nodes, op = shared, nodes, nodes[0].op
         self._inputs = list(shared.inputs)
         self._shapes = [op.input_shapes[n] for n in _placed_inputs(nodes[0])]
-        # A product's formula takes the sum in place of the factors and the bias.
-        self._skipped = 1 + op.has_bias if isinstance(op, MatMul) else 0
+        # A product's formula takes the sum in place of the inputs that go into it.
+        self._skipped = op.summed - 1 if isinstance(op, MatMul) else 0
 
     def merged(self) -> Node:
         formulas = [formula for node in self._nodes if (formula := formula_of(node))]

@@ -24,7 +24,7 @@ def fold_affine(graph: Graph) -> Graph:
 
 def _fold(product: Node, reader: Node) -> Node | None:
     op, change = product.op, reader.op
-    if not isinstance(op, MatMul) or not isinstance(change, Map) or op.epilogue:
+    if not isinstance(op, MatMul) or not isinstance(change, Map) or op.epilogue or op.block:
         return None
     operations = [step for step in change.formula.steps if step.args]
     if op.dtype not in (FLOAT32, FLOAT64) or len(operations) != 1:

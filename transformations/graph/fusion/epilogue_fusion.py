@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from onnx_fpga.ir.block_product import BlockProduct
 from onnx_fpga.ir.formula import Formula
 from onnx_fpga.ir.graph import Graph, Node, Tensor
 from onnx_fpga.ir.ops import Map, MatMul, Reduce
@@ -25,7 +24,7 @@ def _attach(source: Node, reader: Node, change: Map) -> Node | None:
     op = source.op
     if change.formula.checks:  # It would also see the idle steps and lanes of a product.
         return None
-    if isinstance(op, Reduce | BlockProduct) and not op.epilogue and len(reader.inputs) == 1:
+    if isinstance(op, Reduce) and not op.epilogue and len(reader.inputs) == 1:
         return replace(source, op=replace(op, epilogue=change.formula), output=reader.output)
     if not isinstance(op, MatMul) or op.epilogue:
         return None

@@ -53,6 +53,10 @@ def _suits(view: View, node: Node, position: int) -> bool:
     elif isinstance(node.op, MatMul) and math.isfinite(view.fill):
         # The fill also pads lanes, where it meets a zero.
         runs = node.op.input_shapes[position]
+        if (block := node.op.block) and not common_refinement(
+            view.result, [runs.size // block, block]
+        ):
+            return False
         if all(tensor.value is None for tensor in node.inputs[:2]):
             is_cheap = view.permuted_axes is not None
         else:

@@ -225,18 +225,24 @@ class _Streams:
         return Layout.of((p for p in parts if p.axis not in op.axes), op.shape), tensor
 
     def _product(self, op: ops.MatMul, inputs: Sequence[Tensor]) -> tuple[Layout, Tensor]:
-        left_shape, _, *per_column = op.input_shapes
-        arriving = self._parts(inputs[0], left_shape)
+        arriving = self._parts(inputs[0], op.input_shapes[0])
         batch, rows, groups, depth = ([p for p in arriving if p.axis == a] for a in range(4))
         column = Part(3, op.columns, 1)
 
         def moved(parts: list[Part], by: int) -> list[Part]:
             return [part._replace(axis=part.axis - by) for part in parts]
 
+        scales = []
+        if op.block:
+            inner = [part for part in whole_axes(op.input_shapes[2]) if part.axis >= 2]
+            scales = [[*batch, *moved(groups, 1), *inner]]
+            # The inputs that share a scale must stay together.
+            depth = [Part(3, op.depth, 1)] if op.blocks > 1 else depth
         orders = [
             batch + rows + groups + depth,
             [*batch, *moved(groups + depth, 1), column],
-            *[moved([*groups, column], 2)] * len(per_column),
+            *scales,
+            *[moved([*groups, column], 2)] * (op.has_bias + op.parameters),
         ]
         tensors = list(map(self._ordered, inputs, orders, op.input_shapes))
         return Layout.of([*batch, *rows, *groups, column], op.shape), self._emit(op, tensors)
