@@ -2,7 +2,8 @@
 
 python benchmarks/conformance.py [--runner emulator] [--only TEXT]
 
-With `--runner rtl` it compiles them for Verilog, and only prints the counts.
+With `--runner rtl` it compiles them for Verilog, and only prints the counts. Large designs build
+slowly, so a case whose default design is above `--most-aluts` runs as its smallest design.
 """
 
 import argparse
@@ -67,9 +68,12 @@ def has_constant_outputs(case):
     return all(port.tensor.value is not None for port in graph.outputs)
 
 
-def run(numbers, runner):
+def run(numbers, runner, most_aluts):
     cases = [node_cases()[number] for number in numbers]
-    judges = judges_in_rtl(cases) if runner == "rtl" else [partial(judge, x, runner) for x in cases]
+    if runner == "rtl":
+        judges = judges_in_rtl(cases, most_aluts)
+    else:
+        judges = [partial(judge, case, runner) for case in cases]
     results = list(map(outcome, cases, judges))
     for case, (verdict, detail) in zip(cases, results):
         if verdict in ("wrong", "crashed"):
@@ -105,6 +109,7 @@ def main():
     parser.add_argument("--runner", default="simulator", choices=["simulator", "emulator", "rtl"])
     parser.add_argument("--only", default="", help="run only the cases whose name has this text")
     parser.add_argument("--jobs", type=int, help="the processes to use; one a core by default")
+    parser.add_argument("--most-aluts", type=float, default=5000, help="for --runner rtl")
     args = parser.parse_args()
     numbers = [n for n, case in enumerate(node_cases()) if args.only in case.name]
     cases = [node_cases()[n] for n in numbers]
@@ -114,7 +119,7 @@ def main():
     with tempfile.TemporaryDirectory() as cache:
         os.environ["ONNX_FPGA_CACHE"] = cache
         with ProcessPoolExecutor(args.jobs) as pool:
-            runs = pool.map(partial(run, runner=args.runner), batches)
+            runs = pool.map(partial(run, runner=args.runner, most_aluts=args.most_aluts), batches)
             verdicts = [x for batch in tqdm(runs, total=len(batches), disable=None) for x in batch]
     counts = {v: Counter(verdicts)[v] for v in VERDICTS}
     counts["right"] = counts["passes"] + counts["constant"]

@@ -46,24 +46,33 @@ class _Compiled(Exception):
     """Ends a run as soon as its design is known."""
 
 
-def judges_in_rtl(cases, **options):
-    """For each case, a function that does as `judge` does, on Verilog. They share one build."""
-    prepared = [backend.prepare(x.model, runner="rtl", target="verilog", **options) for x in cases]
-    designs = []
+def _compiled_for_rtl(case, **options):
+    """A prepared model and its design. A refusal or a crash gives no design, and comes again when
+    the case is judged."""
+    prepared, designs = backend.prepare(case.model, runner="rtl", target="verilog", **options), []
 
     def collect(design, *_):
-        design._runners.verilog()
         designs.append(design)
         raise _Compiled
 
-    with mock.patch.object(onnx_fpga.Design, "run", collect):
-        for case, own in zip(cases, prepared):
-            # A refusal or a crash comes again when the case is judged.
-            with suppress(Exception):
-                _verdict(case, own)
+    with mock.patch.object(onnx_fpga.Design, "run", collect), suppress(Exception):
+        _verdict(case, prepared)
+    return prepared, designs[0] if designs else None
+
+
+def judges_in_rtl(cases, most_aluts):
+    """For each case, a function that does as `judge` does, on Verilog. They share one build, whose
+    time follows their size. So a default design above `most_aluts` gives way to the smallest."""
+    judges, designs = [], []
+    for case in cases:
+        prepared, design = _compiled_for_rtl(case)
+        if design and design.report().logic_aluts[0] > most_aluts:
+            prepared, design = _compiled_for_rtl(case, cycles=10**7)
+        judges.append(partial(_verdict, case, prepared))
+        designs += [design] if design else []
     if designs:
         share_one_build(designs)
-    return [partial(_verdict, *pair) for pair in zip(cases, prepared)]
+    return judges
 
 
 def _verdict(case, prepared):

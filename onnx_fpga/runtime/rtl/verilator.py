@@ -31,6 +31,8 @@ _WHOLE = "fetched"
 _VERILATOR_FLAGS = (
     "--cc -O3 -fno-dfg -Wno-fatal -Wno-lint --x-assign fast --x-initial unique --no-timing"
 )
+# These passes only make a run faster.
+_HASTY_FLAGS = "-fno-expand -fno-subst -fno-merge-cond -fno-reorder -fno-split -fno-life"
 _CXX_FLAGS = "-std=c++17 -w -faligned-new -DVL_TIME_CONTEXT -DVM_COVERAGE=0 -DVM_SC=0"
 PROGRAM = "bench"
 
@@ -129,7 +131,8 @@ def build_bench(files: Mapping[str, bytes], top: str, traces: bool, optimises: b
         "--prefix",
         "Vtop",
     ]
-    recipe, level = "\n".join([verilator.version, *compiler, *flags]), f"-O{int(optimises)}"
+    recipe = "\n".join([verilator.version, *compiler, *flags])
+    flags += [] if optimises else _HASTY_FLAGS.split()
 
     def build_runtime(target: Path) -> None:
         parts = ["verilated", "verilated_threads", *["verilated_vcd_c"] * traces]
@@ -146,13 +149,13 @@ def build_bench(files: Mapping[str, bytes], top: str, traces: bool, optimises: b
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             runtime = pool.submit(cached_build, ".o", recipe, build_runtime)
             _run([verilator.program, *flags, "--Mdir", ".", *sources], work)
-            units = _units(work, level)
+            units = _units(work, optimises)
             list(pool.map(lambda unit: _run([*compiler, unit[1], "-c", unit[0]], work), units))
         objects = [source.with_suffix(".o") for source, _ in units]
         _run([*compiler, *objects, runtime.result(), "-pthread", "-o", target / PROGRAM], work)
 
     listing = (f"{name}\n{data.decode()}" for name, data in sorted(files.items()))
-    return cached_build(".rtl", "\n".join([recipe, level, *listing]), build)
+    return cached_build(".rtl", "\n".join([recipe, *flags, *listing]), build)
 
 
 def _together(path: Path, sources: Sequence[Path]) -> Path:
@@ -160,14 +163,16 @@ def _together(path: Path, sources: Sequence[Path]) -> Path:
     return path
 
 
-def _units(folder: Path, level: str) -> list[tuple[Path, str]]:
+def _units(folder: Path, optimises: bool) -> list[tuple[Path, str]]:
     """Verilator's files in a few large units, each with its optimisation. Every unit spends a
     second on headers, and code that runs once is not worth optimising."""
     sources = sorted(folder.glob("*.cpp"), key=lambda path: -path.stat().st_size)
+    if not optimises:
+        return [(_together(folder / "unit.cc", sources), "-O0")]
     once = [path for path in sources if path.stem.endswith(("__Slow", "__Syms"))]
     hot, cores = [path for path in sources if path not in once], os.cpu_count() or 1
     count = min(max(sum(path.stat().st_size for path in hot) >> 20, 1), max(cores, 4), len(hot))
-    groups = [(hot[n::count], level) for n in range(count)] + [(once, "-O0")]
+    groups = [(hot[n::count], "-O1") for n in range(count)] + [(once, "-O0")]
     if sum(path.stat().st_size for path in once) < 2**17:
-        groups = [(groups[0][0] + once, level), *groups[1:-1]]
+        groups = [(groups[0][0] + once, "-O1"), *groups[1:-1]]
     return [(_together(folder / f"unit{n}.cc", own), flag) for n, (own, flag) in enumerate(groups)]
