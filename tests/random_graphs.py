@@ -2,6 +2,8 @@
 
 import math
 import random
+from dataclasses import replace
+from itertools import combinations
 
 import numpy as np
 from models import make_model, seeded
@@ -9,6 +11,7 @@ from onnx import helper
 from passes import ready_to_schedule
 
 from onnx_fpga.expansions import engines_for
+from onnx_fpga.expansions.node_engine import placement_knobs
 from onnx_fpga.hardware.targets import find_target
 from onnx_fpga.ir.graph import Node
 from onnx_fpga.ir.shape import divisors
@@ -186,13 +189,20 @@ class RandomGraph:
         self.node("Tile", [x, repeats], [size * n for size, n in zip(shape, repeats)])
 
 
+def placements(node):
+    """The node with each of its weights on the chip or in DRAM, however few they are."""
+    own = [n for n, key in placement_knobs(node).items() if key.startswith("weights")]
+    subsets = (x for count in range(len(own) + 1) for x in combinations(own, count))
+    return [replace(node, in_dram=subset) for subset in subsets]
+
+
 def random_schedule(model, seed, widest=48, target="opencl"):
     """Any legal engine for each layer, wherever its weights may live, whatever it costs."""
     chance, target = random.Random(seed), find_target(target, "pac_s10")
     layers = {}
     for layer in layers_of(ready_to_schedule(model, target), target, {}):
         if isinstance(layer.role, Node):
-            every = [e for node in layer.placements(0) for e in engines_for(target, node)]
+            every = [e for node in placements(layer.role) for e in engines_for(target, node)]
             narrow = [e for e in every if e.width <= max(widest, min(x.width for x in every))]
             engine = chance.choice([e for e in narrow if e.feeds is not None])
             gathers = [feed.gather for feed in engine.feeds.values() if feed.gather]
