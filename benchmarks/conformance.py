@@ -15,6 +15,7 @@ from collections import Counter, defaultdict
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
+from textwrap import fill
 
 import numpy as np
 import onnx
@@ -31,7 +32,7 @@ from node_cases import as_array, judge, judges_in_rtl, node_cases  # noqa: E402
 VERDICTS = ("passes", "constant", "refused", "wrong", "crashed")
 # Neighbours in the list of cases are alike, so in one build they share much of their Verilog.
 CASES_PER_BUILD = 40
-HEADING = """\
+PAGE = """\
 # Operators
 
 `python benchmarks/conformance.py` writes this page. It runs ONNX {version}'s node cases through
@@ -42,11 +43,10 @@ Of {total:,} cases, **{right:,} pass** and {refused:,} are refused with an `onnx
 their inputs at run time. In the other **{constant:,}** every output follows from shapes and
 settings, so the compiler works it out and a kernel only plays it back.
 
-Most refusals of a supported operator are for its types: strings, bfloat16 and floats of 8 bits or
-fewer do not stream, and a sequence or an optional cannot be an input or an output. "Expanded"
-counts the cases that spell an operator out as a graph of simpler ones.
+{operators}
+## Other domains
 
-The ops of QONNX, FINN and onnxruntime have no node cases. [Quantised models](quantisation.md) lists
+The ops of QONNX, FINN and onnxruntime have no node cases. [Quantisation](quantisation.md) lists
 the quantised ones. These float ops of onnxruntime compile too:
 
 | Kind | Ops |
@@ -56,9 +56,23 @@ the quantised ones. These float ops of onnxruntime compile too:
 | Normalisations | `SimplifiedLayerNormalization`, `SkipLayerNormalization`, \
 `SkipSimplifiedLayerNormalization`, `EmbedLayerNormalization` |
 | Attention | `Attention`, `MultiHeadAttention`, `GroupQueryAttention`, `RotaryEmbedding` |
+"""
+OPERATORS = """\
+## Every case passes
 
-| Operator | Cases that pass | Expanded |
-|---|---|---|
+{whole}
+
+## Some cases pass
+
+Most of the other cases are refused for their types: strings, bfloat16 and floats of 8 bits or fewer
+are not supported, and a sequence or an optional cannot be an input or an output. The counts include
+cases that spell the operator out as a graph of simpler ones.
+
+{partial}
+
+## No case passes
+
+{refused}
 """
 
 
@@ -89,19 +103,20 @@ def outcome(case, judged):
         return "crashed", traceback.format_exc()
 
 
-def operator_table(cases, verdicts):
+def operator_lists(cases, verdicts):
     single = {c.name: c.model.graph.node[0].op_type for c in cases if len(c.model.graph.node) == 1}
-    tally = defaultdict(lambda: ([], []))
+    tally = defaultdict(list)
     for case, verdict in zip(cases, verdicts):
-        stem, expanded, _ = case.name.partition("_expanded")
+        stem = case.name.partition("_expanded")[0]
         operator = single.get(stem) or case.model.graph.node[-1].op_type
-        tally[operator][bool(expanded)].append(verdict in ("passes", "constant"))
-    return "".join(
-        f"| {operator} | "
-        + " | ".join(f"{sum(run)} of {len(run)}" if run else "" for run in runs)
-        + " |\n"
-        for operator, runs in sorted(tally.items())
-    )
+        tally[operator].append(verdict in ("passes", "constant"))
+    runs = sorted(tally.items())
+    lists = {
+        "whole": [name for name, run in runs if all(run)],
+        "partial": [f"{name} ({sum(run)}/{len(run)})" for name, run in runs if len(set(run)) > 1],
+        "refused": [name for name, run in runs if not any(run)],
+    }
+    return OPERATORS.format(**{key: fill(", ".join(own), 100) for key, own in lists.items()})
 
 
 def main():
@@ -126,7 +141,7 @@ def main():
     print(counts)
     if not args.only and args.runner != "rtl":
         facts = {"version": onnx.__version__, "runner": args.runner, "total": len(cases), **counts}
-        page = HEADING.format(**facts) + operator_table(cases, verdicts)
+        page = PAGE.format(**facts, operators=operator_lists(cases, verdicts))
         (ROOT / "docs" / "operators.md").write_text(page, "utf-8")
     return bool(counts["wrong"] or counts["crashed"])
 
