@@ -19,6 +19,7 @@ from onnx_fpga.design import Design
 from onnx_fpga.errors import InputError, UnsupportedError
 from onnx_fpga.frontend.algebra.integers import byte_type
 from onnx_fpga.frontend.model.loading import NEWEST_OPSET, ModelSource, load_model
+from onnx_fpga.frontend.model.structure import graph_of_node
 from onnx_fpga.frontend.specialisation import specialise
 from onnx_fpga.ir.graph import Graph
 from onnx_fpga.ir.types import Array
@@ -118,15 +119,7 @@ def run_node(
 ) -> tuple[Any, ...]:
     helper = onnx.helper
     feeds = dict(zip(filter(None, node.input), map(np.asarray, inputs)))
-    graph = helper.make_graph(
-        [node],
-        node.op_type,
-        [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in feeds.items()
-        ],
-        [helper.make_empty_tensor_value_info(name) for name in node.output if name],
-    )
+    graph = graph_of_node(node, feeds)
     newest = min(onnx.defs.onnx_opset_version(), NEWEST_OPSET)
     opsets = {node.domain: 1, "": opset_version or newest}
     imports = [helper.make_opsetid(*opset) for opset in opsets.items()]

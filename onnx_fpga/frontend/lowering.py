@@ -7,6 +7,7 @@ import inspect
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
@@ -123,8 +124,7 @@ def _blaming(origin: Origin) -> Iterator[None]:
 def _with_call_attributes(node: onnx.NodeProto, scope: Scope) -> onnx.NodeProto:
     if not any(attribute.ref_attr_name for attribute in node.attribute):
         return node
-    bound = onnx.NodeProto()
-    bound.CopyFrom(node)
+    bound = deepcopy(node)
     del bound.attribute[:]
     for attribute in node.attribute:
         reference = attribute.ref_attr_name
@@ -224,8 +224,7 @@ def _expand(
 def _without_inputs(node: onnx.NodeProto, omitted: set[str]) -> onnx.NodeProto:
     if omitted.isdisjoint(node.input):
         return node
-    copy = onnx.NodeProto()
-    copy.CopyFrom(node)
+    copy = deepcopy(node)
     copy.input[:] = ["" if name in omitted else name for name in node.input]
     return copy
 

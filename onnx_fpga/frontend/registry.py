@@ -22,9 +22,10 @@ def canonical_domain(domain: str) -> str:
     return "" if domain == "ai.onnx" else domain
 
 
-def _registrar(table: OpTable, op_type: str, domain: str) -> Callable[[Function], Function]:
+def _registrar(table: OpTable, op_type: str, *domains: str) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        table[canonical_domain(domain), op_type] = function
+        for domain in domains:
+            table[canonical_domain(domain), op_type] = function
         return function
 
     return register
@@ -35,12 +36,7 @@ def built_in(op_type: str, domain: str = "") -> Callable[[Function], Function]:
 
 
 def built_in_qonnx(op_type: str) -> Callable[[Function], Function]:
-    def register(function: Function) -> Function:
-        for domain in QONNX_DOMAINS:
-            built_in(op_type, domain)(function)
-        return function
-
-    return register
+    return _registrar(BUILT_IN_OPS, op_type, *QONNX_DOMAINS)
 
 
 def register_op(op_type: str, domain: str = "") -> Callable[[Function], Function]:

@@ -10,6 +10,7 @@ from packaging.version import Version
 
 from onnx_fpga.errors import InvalidShapeError, ModelError, UnsupportedError
 from onnx_fpga.frontend.algebra.integers import byte_type
+from onnx_fpga.frontend.model.structure import graph_of_node
 from onnx_fpga.frontend.registry import canonical_domain
 from onnx_fpga.frontend.values import limits
 from onnx_fpga.frontend.values.value import Value
@@ -119,12 +120,7 @@ def fold_with_reference(
         known = [dim.dim_value for dim in dims if dim.HasField("dim_value")]
         limits.check_constant(known if len(known) == len(dims) else [*known, bound])
     feeds = {name: value.constant for name, value in zip(node.input, inputs) if value is not None}
-    graph = helper.make_graph(
-        [node],
-        "fold",
-        [helper.make_empty_tensor_value_info(name) for name in feeds],
-        [helper.make_empty_tensor_value_info(name) for name in node.output if name],
-    )
+    graph = graph_of_node(node, feeds)
     try:
         results = list(ReferenceEvaluator(graph, opsets={schema.domain: opset}).run(None, feeds))
     except (ImportError, RuntimeError) as error:

@@ -78,8 +78,11 @@ class Formula:
         return Formula((Step("literal", dtype, value=np.asarray(value).astype(dtype).item()),))
 
     @staticmethod
-    def apply(operator: str, *args: Formula, dtype: DType | None = None) -> Formula:
-        """`operator` on the results of `args`. Only the two casts need a `dtype`."""
+    def apply(operator: str, *given: Formula | Scalar, dtype: DType | None = None) -> Formula:
+        """`operator` on the results of formulas. A number takes the type of the last formula.
+        Only the two casts need a `dtype`."""
+        like = [x.dtype for x in given if isinstance(x, Formula)][-1]
+        args = [x if isinstance(x, Formula) else Formula.literal(x, like) for x in given]
         if dtype is None:
             dtype = BOOL if operator in COMPARISONS else args[-1].dtype
         operands = [Step("operand", arg.dtype, value=n) for n, arg in enumerate(args)]

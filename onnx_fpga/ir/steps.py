@@ -20,10 +20,8 @@ class Steps(NamedTuple):
 
     def at(self, turns: Steps, apart: float) -> Steps:
         """For an engine whose own steps come at `turns`, which are `apart` on average."""
-        earliest, latest = (
-            turns.earliest + self.earliest * apart,
-            turns.latest + self.latest * apart,
-        )
+        earliest = turns.earliest + self.earliest * apart
+        latest = turns.latest + self.latest * apart
         return Steps(lambda words: turns.of(self.of(words)), earliest, latest)
 
     @staticmethod

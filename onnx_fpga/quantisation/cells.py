@@ -9,11 +9,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, shape_inference
 
-from onnx_fpga.frontend.model.structure import label
+from onnx_fpga.frontend.model.structure import attributes, label
 from onnx_fpga.frontend.ops.activations import PARAMETERS
 from onnx_fpga.ir.types import INT64
 from onnx_fpga.quantisation.editing import Editor, part_of, standard_op
-from onnx_fpga.verification.single_nodes import attributes
 
 # Each op's gates, by ONNX's letters, and its usual activations.
 _CELLS = {

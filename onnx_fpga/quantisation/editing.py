@@ -1,6 +1,7 @@
 """Makes new nodes and constants for an ONNX graph, under names that are not taken."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -49,8 +50,7 @@ class Editor:
 
     def with_nodes(self, nodes: Sequence[onnx.NodeProto]) -> onnx.ModelProto:
         """A model with just these nodes, and the constants that they need."""
-        model = onnx.ModelProto()
-        model.CopyFrom(self._model)
+        model = deepcopy(self._model)
         graph = model.graph
         used = {info.name for info in (*graph.input, *graph.output)}.union(*map(reads, nodes))
         del graph.node[:], graph.initializer[:], graph.value_info[:]
@@ -76,8 +76,7 @@ def layer_name(node: onnx.NodeProto) -> str:
 
 def renamed(node: onnx.NodeProto, names: Mapping[str, str]) -> onnx.NodeProto:
     """A copy that reads and writes tensors under new names, in its subgraphs too."""
-    copy = onnx.NodeProto()
-    copy.CopyFrom(node)
+    copy = deepcopy(node)
     for side in copy.input, copy.output:
         side[:] = [names.get(name, name) for name in side]
     for graph in subgraphs(copy):

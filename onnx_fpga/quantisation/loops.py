@@ -14,7 +14,7 @@ from itertools import chain, repeat
 import onnx
 from onnx import helper, numpy_helper
 
-from onnx_fpga.frontend.model.structure import label, needed_in_order, reads, subgraphs
+from onnx_fpga.frontend.model.structure import attributes, label, needed_in_order, reads, subgraphs
 from onnx_fpga.quantisation.editing import (
     PRODUCTS,
     Editor,
@@ -23,7 +23,6 @@ from onnx_fpga.quantisation.editing import (
     renamed,
     standard_op,
 )
-from onnx_fpga.verification.single_nodes import attributes
 
 CROSSINGS = ENTER, LEAVE = "Enter", "Leave"
 

@@ -12,13 +12,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from onnx_fpga.frontend.model.structure import reads
+from onnx_fpga.frontend.model.structure import attributes, reads
 from onnx_fpga.ir.types import FLOAT32, FLOAT64, Array
 from onnx_fpga.quantisation.editing import PRODUCTS, Editor, layer_name, standard_op
 from onnx_fpga.quantisation.formats import Spread
 from onnx_fpga.quantisation.loops import ENTER, LEAVE, Opened, has_loop
 from onnx_fpga.quantisation.turns import in_turn
-from onnx_fpga.verification.single_nodes import attributes
 
 Frames: TypeAlias = Sequence[Mapping[str, Array]]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import SimpleNamespace
@@ -194,8 +195,7 @@ def _frames(graph: Graph, samples: ArrayLike | Mapping[str, ArrayLike]) -> Frame
 
 def _prepared(model: onnx.ModelProto, graph: Graph) -> onnx.ModelProto:
     """A copy with the compiled shapes, no weights among its inputs, and a recent enough opset."""
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
+    copy = deepcopy(model)
     del copy.graph.value_info[:]
     starts = [TensorSpec(x.name, x.dtype, x.shape) for x in graph.state]
     ends = [TensorSpec(x.output, x.dtype, x.shape) for x in graph.state]

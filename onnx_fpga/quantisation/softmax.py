@@ -17,11 +17,10 @@ from onnx_fpga.errors import Error, UnsupportedError
 from onnx_fpga.frontend import ModelSource, import_model
 from onnx_fpga.frontend.lowering import opset_versions
 from onnx_fpga.frontend.model.loading import load_model
-from onnx_fpga.frontend.model.structure import label
+from onnx_fpga.frontend.model.structure import attributes, label
 from onnx_fpga.frontend.registry import MICROSOFT, canonical_domain
 from onnx_fpga.ir.types import INT32, INT64, Array, narrowest_integer
 from onnx_fpga.quantisation.editing import Editor, at_least_opset
-from onnx_fpga.verification.single_nodes import attributes
 
 # Exponentials, reciprocals and results are multiples of 2 ** -15.
 _FRACTION_BITS = 15

@@ -6,10 +6,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import onnx
-from onnx import helper
 from onnx.reference import ReferenceEvaluator
 
-from onnx_fpga.frontend.model.structure import called_function, local_functions
+from onnx_fpga.frontend.model.structure import (
+    attributes,
+    called_function,
+    graph_of_node,
+    local_functions,
+)
 from onnx_fpga.frontend.registry import QONNX_DOMAINS, canonical_domain
 from onnx_fpga.ir.types import Array
 from onnx_fpga.verification.qonnx_ops import QONNX_OPS
@@ -79,9 +83,7 @@ class SingleNodes:
         return [_offset(x, np.int8) if is_signed and x.dtype == np.uint8 else x for x in results]
 
     def _standard(self, node: onnx.NodeProto, feeds: Feeds) -> list[Any]:
-        inputs = [_declared(name, value) for name, value in sorted(feeds.items())]
-        outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
-        graph = helper.make_graph([node], "node", inputs, outputs)
+        graph = graph_of_node(node, feeds)
         if (key := graph.SerializeToString()) not in self._sessions:
             model = onnx.ModelProto(
                 ir_version=self._model.ir_version,
@@ -103,18 +105,6 @@ class SingleNodes:
         return session
 
 
-def attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    values = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-    return {name: x.decode() if isinstance(x, bytes) else x for name, x in values.items()}
-
-
 def _offset(codes: Array, dtype: type[np.integer[Any]]) -> Array:
     """int8 plus 128, or uint8 less 128."""
     return np.asarray(codes.view(np.uint8) ^ np.uint8(128)).view(dtype)
-
-
-def _declared(name: str, value: object) -> onnx.ValueInfoProto:
-    if not isinstance(value, np.ndarray):
-        return helper.make_empty_tensor_value_info(name)
-    code = helper.np_dtype_to_tensor_dtype(value.dtype)
-    return helper.make_tensor_value_info(name, code, value.shape)

@@ -11,8 +11,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from onnx_fpga.frontend.model.structure import attributes
 from onnx_fpga.ir.types import Array
-from onnx_fpga.verification.single_nodes import Feeds, SingleNodes, attributes
+from onnx_fpga.verification.single_nodes import Feeds, SingleNodes
 
 # How near a tie is, as a share of the largest value that is rounded without saturating.
 _NEARNESS = {"float16": 2.0**-9, "float32": 2.0**-18, "float64": 2.0**-47}

@@ -77,11 +77,8 @@ class Direction:
         if self.x.shape[0] == 1:
             new = self._one_step(update, drives, matrices)
             return new[0], [pick(state, 0, 0) for state in new]
-        (steps, batch, _), (units, _, gates), phases = (
-            self.x.shape,
-            matrices[0].shape,
-            len(matrices),
-        )
+        steps, batch, _ = self.x.shape
+        (units, _, gates), phases = matrices[0].shape, len(matrices)
         drives = [tensors.insert_axis(d, 1, 1) if d.rank == 4 else d for d in drives]
         if phases > 1:
             drives.append(Value.of(np.arange(phases).reshape(phases, 1, 1, 1), self.x.dtype))

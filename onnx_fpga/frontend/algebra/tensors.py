@@ -1,6 +1,7 @@
 """Movement and reduction of values, in terms of the IR's primitives."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -99,12 +100,18 @@ def pick(x: Value, axis: int, position: int) -> Value:
     return select(x, {axis: range(position, position + 1)}).reshape(*resized(x.shape, axis))
 
 
+def split(x: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    size = x.shape[axis]
+    require(sum(sizes) == size and min(sizes) >= 0, f"cannot split {size} into {list(sizes)}")
+    return [select(x, {axis: range(*span)}) for span in pairwise([0, *accumulate(sizes)])]
+
+
 def flip(x: Value, axis: int) -> Value:
     return select(x, {axis: range(x.shape[axis])[::-1]})
 
 
-def take(x: Value, axis: int, table: Array, fill: Scalar = 0) -> Value:
-    """Any constant positions along an axis. Those outside `x` give `fill`."""
+def take(x: Value, axis: int, table: Array) -> Value:
+    """Any constant positions along an axis. Those outside `x` give 0."""
     size = x.shape[axis]
     limits.check_table(len(table))
     if len(table) == 0 or (len(table) == size and np.array_equal(table, np.arange(size))):
@@ -114,7 +121,7 @@ def take(x: Value, axis: int, table: Array, fill: Scalar = 0) -> Value:
         return insert_axis(x, axis + 1, repeats).reshape(*shape)
     coordinates = [Index.of({other: 1}) for other in range(x.rank)]
     coordinates[axis] = Index.of({axis: tuple(table.tolist())})
-    return view(x, shape, coordinates, fill)
+    return view(x, shape, coordinates)
 
 
 def insert_axis(x: Value, axis: int, size: int) -> Value:

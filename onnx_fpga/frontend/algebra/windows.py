@@ -55,13 +55,14 @@ def pad_before(total: int, auto_pad: str) -> int:
 def slides(
     x: Value,
     kernel_shape: Sequence[int],
-    strides: Sequence[int] | None,
-    dilations: Sequence[int] | None,
-    pads: Sequence[int] | None,
-    auto_pad: str,
+    strides: Sequence[int] | None = None,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
 ) -> list[Slide]:
-    """What ONNX's attributes say of each spatial axis of an NC... tensor."""
+    """How a window moves along each spatial axis of an NC... tensor. The parameters are ONNX's
+    attributes, which every convolution and pool hands on as `**window`."""
     require_choice("auto_pad", auto_pad, AUTO_PADS)
     rank = x.rank - 2
     require(rank > 0, f"its input {x.shape} needs batch, channel and spatial axes")

@@ -16,12 +16,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-from onnx import helper
 
 from onnx_fpga.errors import Error
 from onnx_fpga.frontend.batches.samples import SAMPLES, Samples
 from onnx_fpga.frontend.batches.sizes import BatchSizes
-from onnx_fpga.frontend.model.structure import subgraphs
+from onnx_fpga.frontend.model.structure import attributes, subgraphs
 from onnx_fpga.frontend.registry import USER_OPS, canonical_domain
 from onnx_fpga.frontend.values.builder import current
 from onnx_fpga.frontend.values.containers import Item, unpacked
@@ -138,7 +137,7 @@ class Proof:
             return
         x = unpacked(inputs)[0]
         samples_axis = self._samples.axis(x.tensor)
-        given = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+        given = attributes(node)
         if node.op_type == "SplitToSequence":
             _require(given.get("axis", 0) % x.rank != samples_axis, _MIXES)
             return

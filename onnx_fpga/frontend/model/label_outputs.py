@@ -3,6 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from copy import deepcopy
 
 import numpy as np
 import onnx
@@ -31,8 +32,7 @@ def with_numeric_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
     has_odd_output = any(_is_map(info) or _is_string(info) for info in model.graph.output)
     if not has_odd_output and not any(map(_string_labels, model.graph.node)):
         return model
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
+    copy = deepcopy(model)
     graph, changed = copy.graph, set[str]()
     uses = Counter(name for node in graph.node for name in reads(node))
     uses.update(info.name for info in graph.output)

@@ -1,11 +1,12 @@
 """What can be told from how ONNX nodes are joined, without lowering them."""
 
-import heapq
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import networkx as nx
+import numpy as np
 import onnx
+from onnx import helper
 
 from onnx_fpga.errors import ModelError
 from onnx_fpga.frontend.registry import canonical_domain
@@ -26,6 +27,25 @@ def called_function(node: onnx.NodeProto, functions: Functions) -> onnx.Function
 def label(node: onnx.NodeProto) -> str:
     """A node's name. One without is named after its op and its first output."""
     return node.name or "_".join([node.op_type, *node.output[:1]])
+
+
+def attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    values = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+    return {name: x.decode() if isinstance(x, bytes) else x for name, x in values.items()}
+
+
+def graph_of_node(node: onnx.NodeProto, feeds: Mapping[str, object]) -> onnx.GraphProto:
+    """A graph of one node. An input that is fed an array is declared with its type and shape."""
+
+    def declared(name: str) -> onnx.ValueInfoProto:
+        if not isinstance(x := feeds[name], np.ndarray):
+            return helper.make_empty_tensor_value_info(name)
+        return helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape
+        )
+
+    outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+    return helper.make_graph([node], "node", list(map(declared, sorted(feeds))), outputs)
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -55,36 +75,22 @@ def needed_in_order(
                     f"node {label(node)!r} writes {name!r}, and so does another node; "
                     "export the model again"
                 )
-    waits: dict[int, set[int]] = {}
-    readers: dict[int, list[int]] = defaultdict(list)
-    pending = [producers[name] for name in outputs if name in producers]
+    flow = nx.DiGraph()
+    pending, seen = [producers[name] for name in outputs if name in producers], set[int]()
     while pending:
-        if (number := pending.pop()) not in waits:
-            waits[number] = {producers[name] for name in reads(nodes[number]) if name in producers}
-            pending += waits[number]
-            for source in waits[number]:
-                readers[source].append(number)
-    ready, order = sorted(number for number, sources in waits.items() if not sources), []
-    while ready:
-        order.append(number := heapq.heappop(ready))
-        for reader in readers[number]:
-            waits[reader].remove(number)
-            if not waits[reader]:
-                heapq.heappush(ready, reader)
-    if len(order) < len(waits):
+        if (number := pending.pop()) not in seen:
+            seen.add(number)
+            sources = [producers[name] for name in reads(nodes[number]) if name in producers]
+            flow.add_node(number)
+            flow.add_edges_from((source, number) for source in sources)
+            pending += sources
+    try:
+        return [nodes[number] for number in nx.lexicographical_topological_sort(flow)]
+    except nx.NetworkXUnfeasible:
+        first = nodes[min(number for number, _ in nx.find_cycle(flow))]
         raise ModelError(
-            f"the graph has a cycle through node {label(nodes[_on_cycle(waits)])!r}; "
-            "export the model again"
-        )
-    return [nodes[number] for number in order]
-
-
-def _on_cycle(waits: Mapping[int, set[int]]) -> int:
-    number, seen = next(number for number, sources in waits.items() if sources), set()
-    while number not in seen:
-        seen.add(number)
-        number = min(waits[number])
-    return number
+            f"the graph has a cycle through node {label(first)!r}; export the model again"
+        ) from None
 
 
 def check_expanded_size(nodes: Sequence[onnx.NodeProto], functions: Functions) -> None:

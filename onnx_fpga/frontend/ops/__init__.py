@@ -1,67 +1,11 @@
-"""One function per ONNX op, by family. Importing a module registers its ops.
+"""One function per ONNX op, by family. Every module here is imported, which registers its ops.
 
 A function takes the node's inputs by position and its attributes by keyword. A parameter that can
 be given either way was an attribute in older opsets.
 """
 
-from onnx_fpga.frontend.ops import (
-    activations,
-    attention,
-    classical,
-    constants,
-    control,
-    convolution,
-    elementwise,
-    finn,
-    fused,
-    indexing,
-    linear,
-    logarithms,
-    movement,
-    normalisation,
-    packed_weights,
-    pooling,
-    qonnx,
-    qoperator,
-    quantisation,
-    ranking,
-    recurrent,
-    reductions,
-    resize,
-    sampling,
-    sequences,
-    spectral,
-    support_vectors,
-    trees,
-)
+import importlib
+import pkgutil
 
-__all__ = [
-    "activations",
-    "attention",
-    "classical",
-    "constants",
-    "control",
-    "convolution",
-    "elementwise",
-    "finn",
-    "fused",
-    "indexing",
-    "linear",
-    "logarithms",
-    "movement",
-    "normalisation",
-    "packed_weights",
-    "pooling",
-    "qonnx",
-    "qoperator",
-    "quantisation",
-    "ranking",
-    "recurrent",
-    "reductions",
-    "resize",
-    "sampling",
-    "sequences",
-    "spectral",
-    "support_vectors",
-    "trees",
-]
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

@@ -5,7 +5,6 @@ scores, [batch, heads, queries, keys].
 """
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -26,9 +25,7 @@ _MASKED = -10000.0
 
 
 def _split(x: Value, sizes: Sequence[int]) -> list[Value]:
-    require(sum(sizes) == x.shape[-1], f"cannot split {x.shape} into {list(sizes)}")
-    spans = pairwise([0, *accumulate(sizes)])
-    return [select(x, {x.rank - 1: range(*span)}) for span in spans]
+    return tensors.split(x, x.rank - 1, sizes)
 
 
 def _heads(x: Value, count: int) -> Value:

@@ -1,6 +1,7 @@
 """Convolution and its transpose, in any number of dimensions."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -34,25 +35,6 @@ def _window_product(
     return grouped_product(windows, weights.reshape(1, *weights.shape), bias)
 
 
-def _convolve(
-    x: Value,
-    w: Value,
-    bias: Value | None,
-    axes: Sequence[Slide],
-    groups: int,
-) -> Value:
-    filters = w.shape[0]
-    require(
-        x.shape[1] == w.shape[1] * groups and filters % groups == 0,
-        f"its weights {w.shape} do not suit its input {x.shape} with group={groups}",
-    )
-    weights = w.reshape(groups, filters // groups, *w.shape[1:])
-    weights = weights.transpose(0, *range(3, weights.rank), 2, 1)
-    weights = weights.reshape(groups, -1, filters // groups)
-    result = _window_product(x, weights, bias, axes)
-    return tensors.move_axis(result.reshape(x.shape[0], *(s.count for s in axes), filters), -1, 1)
-
-
 def _kernel_of(w: Value, kernel_shape: Sequence[int] | None) -> Sequence[int]:
     require(
         not kernel_shape or tuple(kernel_shape) == w.shape[2:],
@@ -67,15 +49,19 @@ def conv(
     w: Value,
     b: Value | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] | None = None,
     group: int = 1,
     kernel_shape: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
+    **window: Any,
 ) -> Value:
-    axes = slides(x, _kernel_of(w, kernel_shape), strides, dilations, pads, auto_pad)
-    return _convolve(x, w, b, axes, group)
+    axes, filters = slides(x, _kernel_of(w, kernel_shape), ceil_mode=0, **window), w.shape[0]
+    require(
+        x.shape[1] == w.shape[1] * group and filters % group == 0,
+        f"its weights {w.shape} do not suit its input {x.shape} with group={group}",
+    )
+    weights = w.reshape(group, filters // group, *w.shape[1:])
+    weights = weights.transpose(0, *range(3, weights.rank), 2, 1)
+    result = _window_product(x, weights.reshape(group, -1, filters // group), b, axes)
+    return tensors.move_axis(result.reshape(x.shape[0], *(s.count for s in axes), filters), -1, 1)
 
 
 @built_in("ConvTranspose")
@@ -161,19 +147,11 @@ def _transposed_convolution(
 
 
 @built_in("Col2Im")
-def columns_to_image(
-    x: Value,
-    image_shape: Value,
-    block_shape: Value,
-    *,
-    dilations: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-) -> Value:
+def columns_to_image(x: Value, image_shape: Value, block_shape: Value, **window: Any) -> Value:
     """Along one axis after another, each element sums the taps that fall on it."""
     image, block = integers(image_shape, "image_shape"), Shape(integers(block_shape, "block_shape"))
     blank = tensors.full((1, 1, *image), 0, x.dtype)
-    axes = slides(blank, block, strides, dilations, pads, "NOTSET")
+    axes = slides(blank, block, **window)
     rank = len(axes)
     x = x.reshape(x.shape[0], x.shape[1] // block.size, *block, *(slide.count for slide in axes))
     x = x.transpose(0, 1, *(2 + n + half for n in range(rank) for half in (0, rank)))

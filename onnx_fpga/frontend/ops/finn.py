@@ -113,7 +113,7 @@ def quant_average_pool(
     require(0 < ibits <= 64, f"ibits={ibits} is not a bit width")
     axis = data_layout.index("C")
     x = tensors.move_axis(x, axis, 1)
-    total = pool("add", x, slides(x, [kernel] * 2, [stride] * 2, None, None, "NOTSET"))
+    total = pool("add", x, slides(x, [kernel] * 2, [stride] * 2))
     dropped = max((((1 << ibits) - 1) * kernel**2).bit_length() - obits, 0)
     return tensors.move_axis(_whole(apply("floor", apply("rint", total) * 2.0**-dropped)), 1, axis)
 
@@ -135,7 +135,7 @@ def image_to_columns(
     if pad_value:
         spans = {2 + n: range(-pads[n], x.shape[2 + n] + pads[2 + n]) for n in (0, 1)}
         x, pads = tensors.select(x, spans, pad_value), (0, 0, 0, 0)
-    axes = slides(x, kernel_size, stride, dilations, pads, "NOTSET")
+    axes = slides(x, kernel_size, stride, dilations, pads)
     return convolution_windows(x, axes, 1).reshape(x.shape[0], *(s.count for s in axes), -1)
 
 

@@ -12,10 +12,7 @@ from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import FLOAT64
 from onnx_fpga.ir.view import Index
 
-
-@built_in("MatMul")
-def matmul_op(a: Value, b: Value) -> Value:
-    return matmul(a, b)
+built_in("MatMul")(matmul)
 
 
 @built_in("Gemm")

@@ -1,7 +1,6 @@
 """Ops that rearrange elements in a way that is known at compile time."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -64,13 +63,10 @@ def split(
     axis = checked_axis(axis, x.rank)
     size, count = x.shape[axis], num_outputs or current().outputs
     require(count == current().outputs, f"num_outputs={count} is not its number of outputs")
-    if split is None:
-        cuts = [min(n * ceil_div(size, count), size) for n in range(count + 1)]
-    else:
-        parts = integers(split, "split")
-        require(sum(parts) == size and min(parts) >= 0, f"cannot split {size} into {parts}")
-        cuts = [0, *accumulate(parts)]
-    return [tensors.select(x, {axis: range(*span)}) for span in pairwise(cuts)]
+    if split is not None:
+        return tensors.split(x, axis, integers(split, "split"))
+    cuts = [min(n * ceil_div(size, count), size) for n in range(count + 1)]
+    return tensors.split(x, axis, np.diff(cuts).tolist())
 
 
 @built_in("Slice")

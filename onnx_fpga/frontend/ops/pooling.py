@@ -1,6 +1,7 @@
 """Pools over windows and over whole images."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -32,18 +33,8 @@ def pool(combiner: Combiner, x: Value, axes: Sequence[Slide]) -> Value:
 
 
 @built_in("MaxPool")
-def max_pool(
-    x: Value,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    storage_order: int = 0,
-    strides: Sequence[int] | None = None,
-) -> list[Value]:
-    axes = slides(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+def max_pool(x: Value, *, storage_order: int = 0, **window: Any) -> list[Value]:
+    axes = slides(x, **window)
     maxima = pool("max", x, axes)
     if current().outputs == 1:
         return [maxima]
@@ -86,18 +77,8 @@ def _taps_counted(slide: Slide, include_padding: int) -> Value:
 
 @built_in("AveragePool")
 @widened
-def average_pool(
-    x: Value,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Sequence[int] | None = None,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-) -> Value:
-    axes = slides(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+def average_pool(x: Value, *, count_include_pad: int = 0, **window: Any) -> Value:
+    axes = slides(x, **window)
     counts = Value.of(1.0)
     for n, slide in enumerate(axes):
         counts = counts * tensors.along(_taps_counted(slide, count_include_pad), 2 + n, x.rank)
@@ -106,18 +87,8 @@ def average_pool(
 
 @built_in("LpPool")
 @widened
-def lp_pool(
-    x: Value,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] | None = None,
-    p: float = 2,
-    pads: Sequence[int] | None = None,
-    strides: Sequence[int] | None = None,
-) -> Value:
-    axes = slides(x, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+def lp_pool(x: Value, *, p: float = 2, **window: Any) -> Value:
+    axes = slides(x, **window)
     return power(pool("add", power(abs(x), p), axes), 1 / p)
 
 

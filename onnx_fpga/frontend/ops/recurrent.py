@@ -28,7 +28,7 @@ from onnx_fpga.frontend.values import checks
 from onnx_fpga.frontend.values.builder import require, require_choice
 from onnx_fpga.frontend.values.value import Value, clamp, where, widened
 
-_LSTM_ACTIVATIONS = "Sigmoid", "Tanh", "Tanh"
+_LSTM_GATES, _LSTM_ACTIVATIONS = 4, ("Sigmoid", "Tanh", "Tanh")
 _BACKWARDS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
@@ -85,8 +85,13 @@ def _layer(
     cell: Callable[[Direction], States],
     gates: int,
     default_activations: Sequence[str],
-    inputs: tuple[Value, Value, Value, Value | None, Value | None],
-    first_states: Sequence[Value | None],
+    x: Value,
+    w: Value,
+    r: Value,
+    b: Value | None = None,
+    lengths: Value | None = None,
+    initial_h: Value | None = None,
+    initial_c: Value | None = None,
     peepholes: Value | None = None,
     *,
     activation_alpha: Sequence[float] = (),
@@ -97,9 +102,11 @@ def _layer(
     hidden_size: int | None = None,
     layout: int = 0,
 ) -> list[Value]:
-    """The hidden states of all steps, and each state after the last step."""
+    """The hidden states of all steps, and each state after the last step. From `x` on, the
+    parameters are ONNX's inputs and attributes."""
     require_choice("direction", direction, list(_BACKWARDS))
-    (x, w, r, b, lengths), backwards = inputs, _BACKWARDS[direction]
+    backwards = _BACKWARDS[direction]
+    first_states = [initial_h, initial_c] if gates == _LSTM_GATES else [initial_h]
     units, each = hidden_size or r.shape[-1], len(default_activations)
     require(r.shape == (len(backwards), gates * units, units), f"its R {r.shape} does not suit it")
     names = activations or [*default_activations] * len(backwards)
@@ -145,53 +152,22 @@ def _run(cell: Callable[[Direction], States], direction: Direction, backward: bo
 
 @built_in("RNN")
 @widened
-def rnn(
-    x: Value,
-    w: Value,
-    r: Value,
-    b: Value | None = None,
-    sequence_lens: Value | None = None,
-    initial_h: Value | None = None,
-    **shared: Any,
-) -> list[Value]:
-    return _layer(simple_cell, 1, ["Tanh"], (x, w, r, b, sequence_lens), [initial_h], **shared)
+def rnn(*inputs: Any, **shared: Any) -> list[Value]:
+    return _layer(simple_cell, 1, ["Tanh"], *inputs, **shared)
 
 
 @built_in("GRU")
 @widened
-def gru(
-    x: Value,
-    w: Value,
-    r: Value,
-    b: Value | None = None,
-    sequence_lens: Value | None = None,
-    initial_h: Value | None = None,
-    *,
-    linear_before_reset: int = 0,
-    **shared: Any,
-) -> list[Value]:
+def gru(*inputs: Any, linear_before_reset: int = 0, **shared: Any) -> list[Value]:
     cell = gru_cell_reset_last if linear_before_reset else gru_cell_reset_first
-    return _layer(cell, 3, ["Sigmoid", "Tanh"], (x, w, r, b, sequence_lens), [initial_h], **shared)
+    return _layer(cell, 3, ["Sigmoid", "Tanh"], *inputs, **shared)
 
 
 @built_in("LSTM")
 @widened
-def lstm(
-    x: Value,
-    w: Value,
-    r: Value,
-    b: Value | None = None,
-    sequence_lens: Value | None = None,
-    initial_h: Value | None = None,
-    initial_c: Value | None = None,
-    p: Value | None = None,
-    *,
-    input_forget: int = 0,
-    **shared: Any,
-) -> list[Value]:
+def lstm(*inputs: Any, input_forget: int = 0, **shared: Any) -> list[Value]:
     cell = functools.partial(lstm_cell, input_forget=input_forget)
-    inputs = x, w, r, b, sequence_lens
-    return _layer(cell, 4, _LSTM_ACTIVATIONS, inputs, [initial_h, initial_c], p, **shared)
+    return _layer(cell, _LSTM_GATES, _LSTM_ACTIVATIONS, *inputs, **shared)
 
 
 @built_in("DynamicQuantizeLSTM", MICROSOFT)
@@ -214,5 +190,6 @@ def dynamic_quantize_lstm(
     def cell(direction: Direction) -> States:
         return lstm_cell(DynamicDirection(**vars(direction)), input_forget)
 
-    inputs = x, weights(w, w_scale, w_zero), weights(r, r_scale, r_zero), b, sequence_lens
-    return _layer(cell, 4, _LSTM_ACTIVATIONS, inputs, [initial_h, initial_c], p, **shared)
+    w, r = weights(w, w_scale, w_zero), weights(r, r_scale, r_zero)
+    inputs = x, w, r, b, sequence_lens, initial_h, initial_c, p
+    return _layer(cell, _LSTM_GATES, _LSTM_ACTIVATIONS, *inputs, **shared)

@@ -165,10 +165,8 @@ def resize(
     require_choice("nearest_mode", nearest_mode, list(_ROUNDINGS))
     require_choice("coordinate_transformation_mode", transformation, _TRANSFORMATIONS)
     axes = tensors.checked_axes(axes or range(x.rank), x.rank)
-    old, wanted = (
-        [x.shape[axis] for axis in axes],
-        [] if sizes is None else integers(sizes, "sizes"),
-    )
+    old = [x.shape[axis] for axis in axes]
+    wanted = [] if sizes is None else integers(sizes, "sizes")
     new, factors = _new_sizes(old, _floats(scales, "scales"), wanted, keep_aspect_ratio_policy)
     crops = transformation == "tf_crop_and_resize"
     corners = _floats(roi if crops else None, "roi") or [0.0] * len(axes) + [1.0] * len(axes)

@@ -1,6 +1,6 @@
 """Sequences of a fixed length, and optionals. None of these ops is hardware of its own."""
 
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 import onnx
 
@@ -66,17 +66,14 @@ def split_to_sequence(
     axis = checked_axis(axis, x.rank)
     size = x.shape[axis]
     if split is not None and split.rank:
-        parts = integers(split, "split")
-        require(sum(parts) == size and min(parts) >= 0, f"cannot split {size} into {parts}")
-        cuts = [0, *accumulate(parts)]
-    else:
-        step = 1 if split is None else integer(split, "split")
-        require(step > 0, f"cannot split {size} into parts of {step}")
-        limits.check_nodes(size // step)
-        cuts = [*range(0, size, step), size]
+        return Series(tuple(tensors.split(x, axis, integers(split, "split"))))
+    step = 1 if split is None else integer(split, "split")
+    require(step > 0, f"cannot split {size} into parts of {step}")
+    limits.check_nodes(size // step)
     if split is None and not keepdims:
         return Series(tuple(tensors.pick(x, axis, place) for place in range(size)))
-    return Series(tuple(tensors.select(x, {axis: range(*span)}) for span in pairwise(cuts)))
+    spans = pairwise([*range(0, size, step), size])
+    return Series(tuple(tensors.select(x, {axis: range(*span)}) for span in spans))
 
 
 @built_in("ConcatFromSequence")

@@ -36,7 +36,7 @@ def from_floats(wanted: Staircase, span: tuple[float, float]) -> Staircase | Non
     if not _is_flat_between(wanted, np.arange((1 << bits) + 1) * 2.0**exponent):
         return None
     operands = _operands(wanted)
-    x = apply("mul", Formula.operand(0, INT32).cast(FLOAT32), _float(2.0 ** (exponent - 1)))
+    x = apply("mul", Formula.operand(0, INT32).cast(FLOAT32), 2.0 ** (exponent - 1))
     formula, limit = wanted.formula.substitute([x, *operands[1:]]), (2 << bits) + 1
     if not (form := shift_form(Staircase(formula, [INT32], [(-limit, limit)], wanted.constants))):
         return None
@@ -50,7 +50,7 @@ def to_floats(wanted: Staircase) -> Staircase | None:
     if not adds or not (found := fixed_point_form(wanted)):
         return None
     form, exponent = found
-    return replace(form, formula=apply("mul", form.formula, _float(2.0**exponent)))
+    return replace(form, formula=apply("mul", form.formula, 2.0**exponent))
 
 
 def _is_flat_between(wanted: Staircase, points: Array) -> bool:
@@ -66,29 +66,23 @@ def _is_flat_between(wanted: Staircase, points: Array) -> bool:
 def _rounded_to_odd(x: Formula, exponent: int, bits: int) -> Formula:
     """Twice the whole multiples of `2**exponent`, plus one if there is more. A size of `2**bits`
     multiples or more saturates."""
-
-    def by(operator: str, value: Formula, number: int) -> Formula:
-        return apply(operator, value, Formula.literal(number, INT32))
-
     raw, dropped = apply("bitcast", x, dtype=INT32), _FRACTION_BITS + 1 - bits
-    own = by("and", by("shr", raw, _FRACTION_BITS), 0xFF)
-    leading = by("shl", apply("not", by("eq", own, 0)).cast(INT32), bits - 1)
-    digits = apply("or", by("and", by("shr", raw, dropped), (1 << bits - 1) - 1), leading)
+    own = apply("and", apply("shr", raw, _FRACTION_BITS), 0xFF)
+    leading = apply("shl", apply("not", apply("eq", own, 0)).cast(INT32), bits - 1)
+    digits = apply("or", apply("and", apply("shr", raw, dropped), (1 << bits - 1) - 1), leading)
     # At this exponent, the digits need no shift.
     highest = _BIAS + exponent + bits - 1
-    gap = by("max", by("min", apply("sub", Formula.literal(highest, INT32), own), bits), 0)
-    kept = apply("shl", Formula.literal((1 << bits) - 1, INT32), gap)
-    lost = apply("or", apply("and", digits, apply("not", kept)), by("and", raw, (1 << dropped) - 1))
-    has_more = apply("not", by("eq", lost, 0)).cast(INT32)
-    size = apply("or", by("shl", apply("shr", digits, gap), 1), has_more)
-    size = apply("select", by("le", own, highest), size, Formula.literal((2 << bits) + 1, INT32))
-    return apply("select", by("lt", raw, 0), apply("neg", size), size)
+    gap = apply("max", apply("min", apply("sub", highest, own), bits), 0)
+    kept = apply("shl", (1 << bits) - 1, gap)
+    lost = apply(
+        "or", apply("and", digits, apply("not", kept)), apply("and", raw, (1 << dropped) - 1)
+    )
+    has_more = apply("not", apply("eq", lost, 0)).cast(INT32)
+    size = apply("or", apply("shl", apply("shr", digits, gap), 1), has_more)
+    size = apply("select", apply("le", own, highest), size, (2 << bits) + 1)
+    return apply("select", apply("lt", raw, 0), apply("neg", size), size)
 
 
 def _operands(form: Staircase) -> list[Formula]:
     types = [*form.types, *(constant.dtype for constant in form.constants)]
     return [Formula.operand(n, dtype) for n, dtype in enumerate(types)]
-
-
-def _float(value: float) -> Formula:
-    return Formula.literal(value, FLOAT32)

@@ -58,8 +58,7 @@ def _misses(circuit: Staircase, samples: Samples) -> Array:
 
 
 def _clamped(x: Formula, low: int, high: int) -> Formula:
-    raised = apply("max", x, Formula.literal(low, x.dtype))
-    return apply("min", raised, Formula.literal(high, x.dtype))
+    return apply("min", apply("max", x, low), high)
 
 
 def _copy(wanted: Staircase, samples: Samples) -> Staircase | None:
@@ -92,7 +91,7 @@ def _comparisons(wanted: Staircase, samples: Samples) -> Staircase | None:
         above = samples.result >= level
         first = _extreme(np.minimum, samples.channel[above], inputs[above], len(channels), never)
         reached = apply("le", circuit.constant(first, dtype), x)
-        result = apply("select", reached, Formula.literal(level, result.dtype), result)
+        result = apply("select", reached, level, result)
     return circuit.giving(result)
 
 
@@ -133,13 +132,11 @@ def _multiply_shift(wanted: Staircase, samples: Samples) -> Staircase | None:
         x, factor = circuit.input(position), circuit.constant(multipliers, dtype)
         # The clamp and the mask show the offline compiler how narrow the multiplier can be.
         if 0 <= multipliers.min() < multipliers.max():
-            mask = (1 << int(multipliers.max()).bit_length()) - 1
-            factor = apply("and", factor, Formula.literal(mask, dtype))
+            factor = apply("and", factor, (1 << int(multipliers.max()).bit_length()) - 1)
         x = _clamped(x, *span) if span_bits(span) < 8 * x.dtype.itemsize else x
         total = apply("add", apply("mul", x.cast(dtype), factor), total)
     if np.any(line.offsets != base):
-        one = Formula.literal(1, dtype)
-        next_is_even = apply("eq", apply("and", apply("shr", total, shift), one), one)
+        next_is_even = apply("eq", apply("and", apply("shr", total, shift), 1), 1)
         extras = (circuit.constant(offset - base, dtype) for offset in line.offsets)
         total = apply("add", total, apply("select", next_is_even, *extras))
     result = apply("shr", total, shift)
@@ -240,19 +237,17 @@ def _corrected(circuit: Staircase, wanted: Staircase) -> Staircase:
 
 def _nudged(circuit: Staircase, errors: Array, levels: Array) -> Staircase:
     """Adds -1, 0 or 1 from a table with two bits for every point of the grid."""
-
-    def by(operator: str, x: Formula, number: int) -> Formula:
-        return apply(operator, x, Formula.literal(number, INT32))
-
     place = Formula.literal(0, INT32)
     for position, (dtype, (low, high)) in enumerate(zip(circuit.types, circuit.spans)):
-        x = by("sub", Formula.operand(position, dtype).cast(INT32), low)
-        place = apply("add", by("shl", place, (high - low).bit_length()), x) if position else x
+        x = apply("sub", Formula.operand(position, dtype).cast(INT32), low)
+        place = apply("add", apply("shl", place, (high - low).bit_length()), x) if position else x
     fields = (errors + 1).reshape([high - low + 1 for low, high in circuit.spans])
     fields = np.pad(fields, [(0, (1 << (n - 1).bit_length()) - n) for n in fields.shape])
     entries = (fields.reshape(-1, 4) << np.arange(0, 8, 2)).sum(axis=1).astype(np.uint8)
-    entry = by("shr", place, 2).looked_up(entries).cast(INT32)
-    nudge = by("sub", by("and", apply("shr", entry, by("shl", by("and", place, 3), 1)), 3), 1)
+    entry = apply("shr", place, 2).looked_up(entries).cast(INT32)
+    nudge = apply(
+        "sub", apply("and", apply("shr", entry, apply("shl", apply("and", place, 3), 1)), 3), 1
+    )
     result = _clamped(apply("add", circuit.formula.cast(INT32), nudge), levels[0], levels[-1])
     return replace(circuit, formula=result.cast(circuit.formula.dtype))
 
@@ -263,7 +258,7 @@ def _patched(circuit: Staircase, wrong: Samples) -> Staircase:
     for point, answer in zip(wrong.inputs.T.tolist(), wrong.result.tolist()):
         fixed = Formula.literal(answer, result.dtype)
         for position, (x, dtype) in enumerate(zip(point, circuit.types)):
-            here = apply("eq", Formula.operand(position, dtype), Formula.literal(x, dtype))
+            here = apply("eq", Formula.operand(position, dtype), x)
             fixed = apply("select", here, fixed, result)
         result = fixed
     return replace(circuit, formula=result)
