@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+from evaluation import evaluate
 from models import assert_close, make_model, reference
 from onnx import helper
 
@@ -59,7 +60,7 @@ def listed_trees(prefix, targets_of, trees=7, depth=4, modes=MODES, seed=0, draw
 
 def assert_means_the_same(model, x, tolerance=1e-5):
     """The primitives agree with onnxruntime. Other tests hold the hardware to the primitives."""
-    assert_close(import_model(model).evaluate({"x": x}), reference(model, {"x": x}), tolerance)
+    assert_close(evaluate(import_model(model), {"x": x}), reference(model, {"x": x}), tolerance)
 
 
 def tensor(values, dtype=np.float32):

@@ -1,5 +1,6 @@
 """Applies graph passes, and shows that they keep the results."""
 
+from evaluation import check_graph, evaluate
 from models import assert_close, reference, seeded_feeds
 
 from onnx_fpga.compiler import transform
@@ -17,9 +18,9 @@ def transformed(model, *passes):
     graph = import_model(model)
     for step in passes:
         graph = step(graph)
-    graph.verify()
+    check_graph(graph)
     feeds = seeded_feeds(model)
-    assert_close(graph.evaluate(feeds), reference(model, feeds), 1e-4)
+    assert_close(evaluate(graph, feeds), reference(model, feeds), 1e-4)
     return graph
 
 

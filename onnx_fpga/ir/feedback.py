@@ -77,7 +77,7 @@ class Unstack(_OverRounds):
         return self.item
 
     def evaluate(self, *inputs: Array) -> Array:
-        raise TypeError("it has a result for each round; use Graph.evaluate")
+        raise TypeError("it has a result for each round")
 
 
 class Stack(_OverRounds):
@@ -92,7 +92,7 @@ class Stack(_OverRounds):
         return self.stacked
 
     def evaluate(self, *inputs: Array) -> Array:
-        raise TypeError("it takes an input from each round; use Graph.evaluate")
+        raise TypeError("it takes an input from each round")
 
 
 @dataclass(frozen=True)

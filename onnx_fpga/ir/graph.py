@@ -8,10 +8,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import networkx as nx
-import numpy as np
 
 from onnx_fpga.errors import InvalidShapeError, UnsupportedError
-from onnx_fpga.ir.feedback import Carry, Stack, Unstack
+from onnx_fpga.ir.feedback import Stack, Unstack
 from onnx_fpga.ir.op import Op
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.spans import result_span
@@ -222,7 +221,7 @@ class Graph:
         nodes = [replace(n, inputs=tuple(aliases.get(t, t) for t in n.inputs)) for n in nodes]
         sources = {node.output: node.inputs for node in nodes}
         sources |= {end: (sent,) for end, sent in replace(self, outputs=outputs).links.items()}
-        needed = _ancestors([port.tensor for port in outputs if not port.link], sources)
+        needed = ancestors([port.tensor for port in outputs if not port.link], sources)
         links = {None, *(port.link for port in self.inputs if port.tensor in needed)}
         return replace(
             self,
@@ -241,22 +240,8 @@ class Graph:
         )
         return self.rebuilt(nodes[number] for number in nx.lexicographical_topological_sort(flow))
 
-    def verify(self) -> None:
-        """Checks every node, and that each tensor is made before it is read."""
-        made = {port.tensor for port in self.inputs}
-        for node in self.nodes:
-            node.verify()
-            assert all(t in made or t.value is not None for t in node.inputs), node.origin
-            made.add(node.output)
 
-    def evaluate(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
-        """The first frame in numpy. It defines what passes must keep; no runner uses it."""
-        return _Evaluation(self, feeds).outputs()
-
-
-def _ancestors(
-    tensors: Iterable[Tensor], sources: Mapping[Tensor, Sequence[Tensor]]
-) -> set[Tensor]:
+def ancestors(tensors: Iterable[Tensor], sources: Mapping[Tensor, Sequence[Tensor]]) -> set[Tensor]:
     """The tensors, and all that they are made from."""
     found, waiting = set[Tensor](), list(tensors)
     while waiting:
@@ -264,62 +249,3 @@ def _ancestors(
             found.add(tensor)
             waiting += sources.get(tensor, ())
     return found
-
-
-class _Evaluation:
-    """A loop runs when the first of its results is wanted."""
-
-    def __init__(self, graph: Graph, feeds: Mapping[str, Array]) -> None:
-        self._graph = graph
-        self._values: dict[Tensor, Array] = {
-            port.tensor: np.zeros(port.tensor.shape, port.tensor.dtype)
-            if port.link
-            else np.reshape(feeds[port.name], port.shape).transpose(port.axes)
-            for port in graph.inputs
-        }
-
-    def outputs(self) -> dict[str, Array]:
-        for node in self._graph.nodes:
-            if isinstance(node.op, Stack):
-                self._run_loop(node, node.op)
-            elif self._graph.rounds[node.output] == 1:
-                self._values[node.output] = node.evaluate([*map(self._value, node.inputs)])
-        return {
-            port.name: self._value(port.tensor)
-            .reshape(port.stream_shape)
-            .transpose(np.argsort(port.axes))
-            for port in self._graph.outputs
-            if not port.link
-        }
-
-    def _value(self, tensor: Tensor, number: int = 0) -> Array:
-        return self._values[tensor] if tensor.value is None else tensor.version(number)
-
-    def _run_loop(self, stack: Node, op: Stack) -> None:
-        graph, values = self._graph, self._values
-        sources = {n.output: n.inputs for n in graph.nodes if graph.rounds[n.output] > 1}
-        # What each Carry takes back: a round's result, or all of them if they are made elsewhere.
-        ends: dict[Tensor, Tensor] = {}
-        for node in graph.nodes:
-            if isinstance(node.op, Carry):
-                maker = graph.producers.get(end := graph.links[node.inputs[1]])
-                ends[node.output] = (
-                    maker.inputs[0] if maker and isinstance(maker.op, Stack) else end
-                )
-        body = _ancestors(stack.inputs, sources | {t: (end,) for t, end in ends.items()})
-        nodes, items = [n for n in graph.nodes if n.output in body and n.output in sources], []
-        starts = {t: values[t].copy().reshape(op.rounds, -1) for t in body & ends.keys()}
-        for number in range(op.rounds):
-            for node in nodes:
-                if isinstance(node.op, Unstack):
-                    whole = starts.get(node.inputs[0], self._value(node.inputs[0]))
-                    values[node.output] = whole.reshape(node.op.stacked)[number]
-                else:
-                    values[node.output] = node.evaluate(
-                        [self._value(t, number) for t in node.inputs]
-                    )
-            items.append(self._value(stack.inputs[0], number).reshape(op.item))
-            for carried, rows in starts.items():
-                made = self._value(ends[carried]).reshape(-1, rows.shape[1])
-                rows[number + 1 : number + 2] = made[number % len(made)]
-        values[stack.output] = np.stack(items)

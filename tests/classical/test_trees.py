@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from designs import RUNNERS, assert_keeps_its_estimate, engines
+from evaluation import evaluate
 from ml_models import FEATURES, assert_means_the_same, listed_trees, ml_model, samples, tensor
 from models import assert_close, reference
 from onnx import helper, numpy_helper
@@ -40,7 +41,7 @@ def test_every_aggregate(kind, function):
         given = X, kind, {"trees": count, "seed": count}
         want = reference(regressor(*given, aggregate_function=function), {"x": X})["y"] + bases
         model = regressor(*given, aggregate_function=function, base_values=bases.tolist())
-        assert_close(import_model(model).evaluate({"x": X}), {"y": want}, 1e-6)
+        assert_close(evaluate(import_model(model), {"x": X}), {"y": want}, 1e-6)
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.int32, np.int64])
@@ -73,7 +74,7 @@ def test_thresholds_that_are_not_float32_numbers():
     wide = X.astype(np.float64)
     want = reference(ml_model("TreeEnsembleRegressor", wide, **trees), {"x": wide})
     assert_close(
-        import_model(ml_model("TreeEnsembleRegressor", X, **trees)).evaluate({"x": X}), want
+        evaluate(import_model(ml_model("TreeEnsembleRegressor", X, **trees)), {"x": X}), want
     )
 
 
@@ -114,13 +115,13 @@ def test_two_classes_that_onnxruntime_mixes_up(ids, bases):
     trees = listed_trees("class", lambda *_: ids, modes=["BRANCH_LEQ"], draw=lambda r: r.random())
     model = classifier(trees, [4, 7], post_transform="LOGISTIC", base_values=bases)
     want = dict(zip(("label", "scores"), ReferenceEvaluator(model).run(None, {"x": X})))
-    assert_close(import_model(model).evaluate({"x": X}), want)
+    assert_close(evaluate(import_model(model), {"x": X}), want)
 
 
 def test_small_results_keep_their_digits_beside_large_ones():
     trees = {"trees": 1, "depth": 6, "seed": 1, "draw": lambda random: 10 ** random.uniform(-4, 4)}
     model = regressor(X, "dense", trees)
-    assert_same(import_model(model).evaluate({"x": X}), reference(model, {"x": X}))
+    assert_same(evaluate(import_model(model), {"x": X}), reference(model, {"x": X}))
 
 
 def shared_ensemble(x, seed=0, count=24, **attributes):
@@ -179,7 +180,7 @@ def test_shared_branches_and_sets(dtype, tolerance):
     x = samples(dtype=dtype)
     for seed in range(4):
         model = shared_ensemble(x, seed)
-        assert_close(import_model(model).evaluate({"x": x}), by_definition(model, x), tolerance)
+        assert_close(evaluate(import_model(model), {"x": x}), by_definition(model, x), tolerance)
 
 
 def pinned(model, lanes, **options):
@@ -196,7 +197,7 @@ def test_folding_changes_no_result(lanes):
     ]
     for model in models:
         design = pinned(model, lanes)
-        assert_same(design.run({"x": X}, "simulator"), import_model(model).evaluate({"x": X}))
+        assert_same(design.run({"x": X}, "simulator"), evaluate(import_model(model), {"x": X}))
     assert_keeps_its_estimate(design)
 
 

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from designs import HAS_EMULATOR, RUNNERS, assert_keeps_its_estimate, assert_sound, build, engines
+from evaluation import check_graph, evaluate
 from models import assert_close, parse_model, reference, seeded, seeded_feeds
 from streams import STATE, assert_streams, streamed_frames, streaming
 
@@ -81,9 +82,9 @@ def shared(model):
 )
 def test_like_blocks_become_a_loop_that_means_the_same(model, rounds):
     graph, feeds = shared(model), seeded_feeds(model)
-    graph.verify()
+    check_graph(graph)
     assert [graph.rounds[x.output] for x in graph.nodes if x.op.multiply_adds] == [rounds]
-    assert_close(graph.evaluate(feeds), reference(model, feeds))
+    assert_close(evaluate(graph, feeds), reference(model, feeds))
 
 
 def test_blocks_may_hand_on_several_tensors():
@@ -154,7 +155,7 @@ def test_blocks_that_wait_for_something_made_from_an_earlier_one_are_not_one_loo
         p1 = MatMul(x1, w)  x2 = Add(p1, s)  p2 = MatMul(x2, w)  x3 = Add(p2, x2) }"""
     model = parse_model(text, w=(8, 8))
     feeds = seeded_feeds(model)
-    assert_close(shared(model).evaluate(feeds), reference(model, feeds))
+    assert_close(evaluate(shared(model), feeds), reference(model, feeds))
 
 
 def test_blocks_share_only_where_the_design_would_not_fit():

@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from evaluation import evaluate
 from models import assert_close, parse_model, reference, seeded, seeded_feeds
 from passes import TARGET
 
@@ -59,7 +60,7 @@ def test_independent_samples_give_the_answer_of_the_batch(body):
     model, x = batched(body), seeded((5, 4))
     graph = import_model(model)
     assert graph.single_frame is None
-    got = np.concatenate([graph.evaluate({"x": sample[None]})["y"] for sample in x])
+    got = np.concatenate([evaluate(graph, {"x": sample[None]})["y"] for sample in x])
     assert_close({"y": got}, reference(model, {"x": x}))
 
 
@@ -110,7 +111,7 @@ def test_other_models_take_one_sample_a_call(body):
     for transform in graph_passes(graph, TARGET):
         graph = transform(graph)
     assert graph.single_frame == reason
-    assert_close(graph.evaluate(feeds), reference(model, feeds))
+    assert_close(evaluate(graph, feeds), reference(model, feeds))
     assert import_model(model, {"x": [1, 4]}).single_frame is None
 
 

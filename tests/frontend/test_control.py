@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from designs import build
+from evaluation import check_graph, evaluate
 from models import assert_close, parse_model, reference, seeded, seeded_feeds
 
 from onnx_fpga.errors import InputError, InvalidShapeError, LimitError, UnsupportedError
@@ -19,9 +20,9 @@ def model_of(body, inputs="float[2, 6] x", **weights):
 
 def check(model, seeds=1):
     graph = import_model(model)
-    graph.verify()
+    check_graph(graph)
     for feeds in (seeded_feeds(model, seed) for seed in range(seeds)):
-        assert_close(graph.evaluate(feeds), reference(model, feeds))
+        assert_close(evaluate(graph, feeds), reference(model, feeds))
 
 
 def on_the_sum(then, otherwise, kind="float[]", result="y"):
@@ -150,13 +151,13 @@ def with_a_setting(declared="int64"):
 def test_constants_fix_a_setting(declared, value):
     graph, x = import_model(with_a_setting(declared), constants={"rate": value}), seeded((2, 6))
     assert [port.name for port in graph.inputs] == ["x"]
-    assert_close(graph.evaluate({"x": x}), {"y": x * 3})
+    assert_close(evaluate(graph, {"x": x}), {"y": x * 3})
 
 
 def test_constants_replace_a_default_and_bind_names():
     model = model_of("y = Mul(x, gain)", "float[1, T] x, float[T] gain", gain=(2,))
     graph = import_model(model, constants={"gain": [1, 2, 3]})
-    assert graph.evaluate({"x": np.ones((1, 3), np.float32)})["y"].tolist() == [[1, 2, 3]]
+    assert evaluate(graph, {"x": np.ones((1, 3), np.float32)})["y"].tolist() == [[1, 2, 3]]
 
 
 @pytest.mark.parametrize(
@@ -189,8 +190,8 @@ def test_a_setting_that_is_also_data_stays_a_port():
     model = model_of("r = Reshape(x, s)  f = Cast <to = 1> (s)  y = Add(r, f)", inputs)
     graph, settings = specialise(model, feeds)
     assert list(settings) == ["s"]
-    assert_close(graph.evaluate(feeds), reference(model, feeds))
-    assert_close(graph.evaluate(feeds | {"s": np.array([0, 0])}), {"y": feeds["x"].reshape(6, 2)})
+    assert_close(evaluate(graph, feeds), reference(model, feeds))
+    assert_close(evaluate(graph, feeds | {"s": np.array([0, 0])}), {"y": feeds["x"].reshape(6, 2)})
 
 
 def test_data_that_a_condition_reads_is_never_folded():
@@ -198,6 +199,6 @@ def test_data_that_a_condition_reads_is_never_folded():
     model = model_of(on_the_sum("e = Exp(x)  p = Softmax(e)", "q = Neg(x)"), "float[64] x")
     graph, settings = specialise(model, {"x": x})
     assert not settings
-    assert_close(graph.evaluate({"x": -x}), reference(model, {"x": -x}))
+    assert_close(evaluate(graph, {"x": -x}), reference(model, {"x": -x}))
     with pytest.raises(NeedsConstant, match="'choice'"):
         specialise(model_of(on_the_sum("p = Exp(x)", "q = Neg(s)"), "float[64] x"), {"x": x})

@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from evaluation import check_graph, evaluate
 from models import SHARED, assert_close
 
 from onnx_fpga.frontend import import_model
@@ -18,11 +19,11 @@ def test_gives_the_stored_answers(folder):
     case = json.loads((folder / "case.json").read_text(encoding="utf-8"))
     stored = np.load(folder / "frames.npz")
     graph = import_model(folder / "model.onnx", case.get("shapes"))
-    graph.verify()
+    check_graph(graph)
     feeds = {name: stored[f"in{n}"] for n, name in enumerate(case["inputs"])}
     count = max(len(feeds[port.name]) // port.shape[0] for port in graph.inputs if port.shape)
     frames = [
-        graph.evaluate({name: np.split(x, count)[n] if x.ndim else x for name, x in feeds.items()})
+        evaluate(graph, {name: np.split(x, count)[n] if x.ndim else x for name, x in feeds.items()})
         for n in range(count)
     ]
     want = {name: stored[f"out{n}"] for n, name in enumerate(case["outputs"])}

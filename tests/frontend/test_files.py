@@ -2,6 +2,7 @@
 
 import onnx
 import pytest
+from evaluation import evaluate
 from models import assert_close, parse_model, reference, seeded_feeds
 
 from onnx_fpga.errors import ModelError
@@ -14,7 +15,7 @@ def dense():
 
 def assert_is_dense(source):
     feeds = seeded_feeds(dense())
-    assert_close(import_model(source).evaluate(feeds), reference(dense(), feeds))
+    assert_close(evaluate(import_model(source), feeds), reference(dense(), feeds))
 
 
 @pytest.mark.filterwarnings("ignore:The onnxtxt format")

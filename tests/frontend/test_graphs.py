@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from evaluation import check_graph, evaluate
 from models import assert_close, make_model, parse_model, reference, seeded, seeded_feeds
 from onnx.helper import make_node
 
@@ -15,9 +16,9 @@ HEADER = '<ir_version: 10, opset_import: ["" : 21, "own" : 1]>'
 def check(model):
     before, feeds = model.SerializeToString(), seeded_feeds(model)
     graph = import_model(model)
-    graph.verify()
+    check_graph(graph)
     assert model.SerializeToString() == before
-    assert_close(graph.evaluate(feeds), reference(model, feeds))
+    assert_close(evaluate(graph, feeds), reference(model, feeds))
     return graph
 
 
@@ -34,7 +35,7 @@ def test_unsorted_nodes_with_equal_or_no_names():
     ]
     graph = import_model(make_model(nodes, {"x": (3,)}))
     assert layers(graph) == ["Exp_a", "same", "same_2"]
-    assert graph.evaluate({"x": np.zeros(3, np.float32)})["y"].tolist() == [-1, -1, -1]
+    assert evaluate(graph, {"x": np.zeros(3, np.float32)})["y"].tolist() == [-1, -1, -1]
 
 
 def test_outputs_may_be_inputs_constants_or_equal():
@@ -48,7 +49,7 @@ def test_outputs_may_be_inputs_constants_or_equal():
 def test_intermediate_tensors_as_outputs():
     model = parse_model("g (float[2] x) => (float[2] y) { a = Neg(x)  y = Exp(a) }")
     graph = import_model(model, outputs=["a"])
-    assert graph.evaluate({"x": np.ones(2, np.float32)})["a"].tolist() == [-1, -1]
+    assert evaluate(graph, {"x": np.ones(2, np.float32)})["a"].tolist() == [-1, -1]
     assert len(graph.nodes) == 1
 
 
@@ -98,9 +99,8 @@ def test_loop_and_scan_unroll():
 
 def test_an_input_that_sets_a_shape_can_be_bound():
     text = "g (float[6] x, int64[2] s) => (float[2, 3] y) { t = Abs(s)  [r] y = Reshape(x, t) }"
-    with pytest.raises(NeedsConstant, match=r"node 'r' \(Reshape\).*'s'") as refusal:
+    with pytest.raises(NeedsConstant, match=r"node 'r' \(Reshape\).*the data in 's'\."):
         import_model(parse_model(text))
-    assert refusal.value.inputs == ("s",)
     graph = import_model(parse_model(text), constants={"s": np.array([2, -3])})
     assert [port.name for port in graph.inputs] == ["x"]
     assert graph.outputs[0].shape == (2, 3)
@@ -126,7 +126,7 @@ def test_an_op_from_outside(own_ops):
 
     text = HEADER + "g (float[5] x) => (float[5] y) { [s] y = own.Snake <%s = 2.0> (x) }"
     x = seeded((5,))
-    got = import_model(parse_model(text % "alpha")).evaluate({"x": x})
+    got = evaluate(import_model(parse_model(text % "alpha")), {"x": x})
     assert_close(got, {"y": x + np.sin(2 * x) ** 2 / 2})
     with pytest.raises(UnsupportedError, match=r"node 's' \(Snake\).*'beta'"):
         import_model(parse_model(text % "beta"))
@@ -135,7 +135,7 @@ def test_an_op_from_outside(own_ops):
 def test_a_replacement_can_call_the_op_it_replaces(own_ops):
     register_op("Relu")(lambda x: call_op("Relu", x) + 1)
     graph = import_model(parse_model("g (float[2] x) => (float[2] y) { y = Relu(x) }"))
-    assert graph.evaluate({"x": np.array([-1, 1], np.float32)})["y"].tolist() == [1, 2]
+    assert evaluate(graph, {"x": np.array([-1, 1], np.float32)})["y"].tolist() == [1, 2]
 
 
 def test_a_chain_far_deeper_than_the_stack():
@@ -149,4 +149,4 @@ def test_weights_in_a_side_file(tmp_path):
     feeds = seeded_feeds(model)
     want = reference(model, feeds)
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, size_threshold=0)
-    assert_close(import_model(tmp_path / "m.onnx").evaluate(feeds), want)
+    assert_close(evaluate(import_model(tmp_path / "m.onnx"), feeds), want)

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from evaluation import check_graph, evaluate
 from onnx.backend.test.loader import load_model_tests
 
 from onnx_fpga.errors import Error
@@ -32,8 +33,8 @@ def verdict(case):
         graph, _ = specialise(case.model, feeds)
     except Error:
         return "refused"
-    graph.verify()
-    results = graph.evaluate({name: x.astype(byte_type(x.dtype)) for name, x in feeds.items()})
+    check_graph(graph)
+    results = evaluate(graph, {name: x.astype(byte_type(x.dtype)) for name, x in feeds.items()})
     atol = LOOSER.get(case.name, case.atol)
     if not all(
         (got.dtype, got.shape) == (byte_type(want.dtype), want.shape)

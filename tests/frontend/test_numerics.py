@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 import onnx
 import pytest
+from evaluation import evaluate
 from models import make_model, parse_model, reference, seeded
 from onnx.helper import make_node
 from onnx.reference import ReferenceEvaluator
@@ -25,7 +26,7 @@ def single(op, x, *constants, opset=21, outputs=("y",), **attributes):
 def evaluated(model, x):
     graph = import_model(model)
     assert FLOAT64 not in {node.output.dtype for node in graph.nodes}
-    return graph.evaluate({"x": x})["y"]
+    return evaluate(graph, {"x": x})["y"]
 
 
 def assert_exact(model, x, want=None):
@@ -136,7 +137,7 @@ def test_top_k_by_groups(shape, axis, k, largest, dtype):
         x[1] = worst[1 - largest]
     model = single("TopK", x, [k], axis=axis, largest=largest, outputs=("y", "i"))
     graph = import_model(model)
-    np.testing.assert_equal(graph.evaluate({"x": x}), reference(model, {"x": x}))
+    np.testing.assert_equal(evaluate(graph, {"x": x}), reference(model, {"x": x}))
     assert max(node.op.shape.size for node in graph.nodes) <= 4 * x.size + 16 * k * k
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from designs import build
+from evaluation import check_graph, evaluate
 from models import assert_close, make_model, reference, seeded
 from onnx.helper import make_node, make_opsetid
 
@@ -51,8 +52,8 @@ def single(op, *inputs, outputs=("y",), domain=MICROSOFT, **attributes):
 def check(op, *inputs, tolerance=1e-5, **options):
     model, feeds = single(op, *inputs, **options)
     graph = import_model(model)
-    graph.verify()
-    assert_close(graph.evaluate(feeds), reference(model, feeds), tolerance)
+    check_graph(graph)
+    assert_close(evaluate(graph, feeds), reference(model, feeds), tolerance)
     return graph
 
 

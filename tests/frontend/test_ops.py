@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from evaluation import check_graph, evaluate
 from models import assert_close, make_model, parse_model, reference, seeded, seeded_feeds
 from onnx.helper import make_node
 
@@ -35,10 +36,10 @@ def check(op_type, *inputs, outputs=1, opset=21, tolerance=1e-5, **attributes):
     node = make_node(op_type, names, results, **attributes)
     model = make_model([node], feeds, results, opset, **weights)
     graph = import_model(model)
-    graph.verify()
+    check_graph(graph)
     for view in (node.op for node in graph.nodes if isinstance(node.op, View)):
         assert not view.is_window or view.address.is_affine
-    assert_close(graph.evaluate(feeds), reference(model, feeds), tolerance)
+    assert_close(evaluate(graph, feeds), reference(model, feeds), tolerance)
     return graph
 
 
@@ -259,7 +260,7 @@ def test_log_softmax_keeps_a_tiny_loss_even_when_spelt_out():
     )
     for body in "y = LogSoftmax(x)", spelt:
         graph = import_model(parse_model(f"g (float[2] x) => (float[2] y) {{ {body} }}"))
-        y = graph.evaluate({"x": floats(5, -15)})["y"]
+        y = evaluate(graph, {"x": floats(5, -15)})["y"]
         np.testing.assert_allclose(y, [-np.exp(-20), -20], rtol=1e-5)
 
 
@@ -280,7 +281,7 @@ def test_classical_ops(call):
     text = f"{header} g (float[9, 3] x) => (float[9, C] y) {{ y = ai.onnx.ml.{call} }}"
     model = parse_model(text, columns=[2, 0])
     feeds = seeded_feeds(model)
-    assert_close(import_model(model).evaluate(feeds), reference(model, feeds))
+    assert_close(evaluate(import_model(model), feeds), reference(model, feeds))
 
 
 def test_arithmetic():
@@ -339,4 +340,4 @@ def test_shape_arithmetic_folds_away():
     model = make_model(nodes, {"x": (2, 3, 4)}, first=[0], rest=[-1])
     graph, feeds = import_model(model), seeded_feeds(model)
     assert [type(node.op) for node in graph.nodes] == [ops.Reshape]
-    assert_close(graph.evaluate(feeds), reference(model, feeds))
+    assert_close(evaluate(graph, feeds), reference(model, feeds))

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import pytest
+from evaluation import evaluate
 from models import assert_close, make_model, reference, seeded
 from onnx.helper import make_node
 from passes import TARGET
@@ -39,7 +40,7 @@ def transformed(model):
 def assert_gives(want, x, *layers, in_kernels=False):
     model = chain(x, *layers)
     graph = transformed(model)
-    np.testing.assert_array_equal(graph.evaluate({"x": x})["y"], want)
+    np.testing.assert_array_equal(evaluate(graph, {"x": x})["y"], want)
     np.testing.assert_array_equal(Reference(model, {"x": x[None]}, 1).answers(["y"])["y"][0], want)
     if in_kernels:
         np.testing.assert_array_equal(
@@ -125,7 +126,7 @@ def test_channels_last(image):
     layers = [("Conv", [np.moveaxis(w, 1, -1), vector], conv), *rest]
     domain, x = {"domain": "qonnx.custom_op.channels_last"}, np.moveaxis(x, 1, -1)
     graph = transformed(chain(x, *((op, c, options | domain) for op, c, options in layers)))
-    assert_close(graph.evaluate({"x": x}), {"y": np.moveaxis(want, 1, -1)})
+    assert_close(evaluate(graph, {"x": x}), {"y": np.moveaxis(want, 1, -1)})
     assert len(graph.nodes) == 2
 
 

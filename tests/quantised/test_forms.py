@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from designs import RUNNERS
+from evaluation import evaluate
 from models import make_model, reference, seeded
 from onnx.backend.test.loader import load_model_tests
 from onnx.helper import make_node, make_opsetid
@@ -36,7 +37,7 @@ def on_ramp(op, *inputs, **attributes):
     weights = floats(**{f"in{n}": value for n, value in enumerate(inputs)})
     node = make_node(op, ["x", *weights], ["y"], domain=QONNX, **attributes)
     model = make_model([node], {"x": RAMP}, **weights)
-    result = ready_to_schedule(model).evaluate({"x": RAMP})["y"]
+    result = evaluate(ready_to_schedule(model), {"x": RAMP})["y"]
     # What a test shows of the compiler, it then shows of verify's reference too.
     np.testing.assert_array_equal(
         Reference(model, {"x": RAMP[None]}, 1).answers(["y"])["y"][0], result
@@ -87,7 +88,7 @@ def test_a_normalised_layer_keeps_its_answers_without_floats(bits):
     feeds = {"x": seeded((500, 9))}
     model = make_model(nodes, feeds, w=(9, 6), shift=(6,), mean=(6,), **weights)
     design = onnx_fpga.compile(model)
-    want = import_model(model).evaluate(feeds)["y"]
+    want = evaluate(import_model(model), feeds)["y"]
     np.testing.assert_array_equal(design.run(feeds, "simulator")["y"], want)
     (product,) = (node.op for node in ready_to_schedule(model).nodes if node.op.multiply_adds)
     assert product.dtype == np.int16
@@ -122,7 +123,7 @@ def test_onnxruntime_ops(op, inputs, attributes):
     model = make_model([node], feeds, **weights)
     model.opset_import.append(make_opsetid("com.microsoft", 1))
     graph = ready_to_schedule(model)
-    got, want = graph.evaluate(feeds)["y"], reference(model, feeds)["y"]
+    got, want = evaluate(graph, feeds)["y"], reference(model, feeds)["y"]
     assert (got.dtype, got.shape) == (want.dtype, want.shape)
     # onnxruntime's kernels round in an order of their own.
     assert abs(got.astype(int) - want).max() <= 1 and np.mean(got != want) < 0.05

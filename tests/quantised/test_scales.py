@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from designs import build
+from evaluation import check_graph, evaluate
 from models import assert_close, parse_model, reference, seeded
 from passes import TARGET
 
@@ -26,7 +27,7 @@ def product_of(model):
     graph = import_model(model)
     for transform in graph_passes(graph, TARGET):
         graph = transform(graph)
-    graph.verify()
+    check_graph(graph)
     return graph, next(node for node in graph.nodes if isinstance(node.op, MatMul))
 
 
@@ -46,7 +47,7 @@ def test_activations_with_a_scale_per_channel(groups, shared, kind, between, op)
     )  # fmt: skip
     (graph, product), feeds = product_of(model), {"x": codes((2, 6, 5, 7), np.uint8)}
     assert product.op.dtype.kind == kind
-    assert_close(graph.evaluate(feeds), reference(model, feeds))
+    assert_close(evaluate(graph, feeds), reference(model, feeds))
 
 
 @pytest.mark.parametrize("block", [16, 48, 128])
@@ -87,6 +88,6 @@ def test_16_bits_need_few_samples(activation, is_exact, monkeypatch):
     (graph, product), feeds = product_of(model), {"x": codes((4000, 4), np.int16)}
     assert not product.op.epilogue.uses_floats
     assert max(points) < 24 * 1000
-    errors = abs(graph.evaluate(feeds)["y"].astype(int) - reference(model, feeds)["y"])
+    errors = abs(evaluate(graph, feeds)["y"].astype(int) - reference(model, feeds)["y"])
     assert errors.max() <= (0 if is_exact else 1)
     assert errors.mean() < 0.005

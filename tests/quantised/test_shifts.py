@@ -14,6 +14,7 @@ from decimal import (
 
 import numpy as np
 import pytest
+from evaluation import evaluate
 from models import make_model, parse_model, seeded
 from onnx.helper import make_node
 from passes import ready_to_schedule
@@ -60,7 +61,7 @@ def test_any_width_and_rounding_is_a_shift_and_a_clamp(seed):
     steps = np.where(b < 0, alpha * b, b) / scale + zero
     rounded = np.vectorize(lambda v: int(Decimal(v).to_integral_value(MODES[mode])))(steps)
     codes = rounded.clip(-(2 ** (bits - 1)) * signed, 2 ** (bits - signed) - 1)
-    got = ready_to_schedule(model).evaluate({"x": x})["y"]
+    got = evaluate(ready_to_schedule(model), {"x": x})["y"]
     np.testing.assert_array_equal(got, (codes - zero) * scale)
 
 

@@ -23,12 +23,7 @@ _LONG_LOOP = 256
 
 
 class NeedsConstant(UnsupportedError):
-    """A value that sets a shape is known only at run time. `inputs` names the graph inputs that
-    it depends on; the import can go on once they are bound as constants."""
-
-    def __init__(self, message: str, inputs: Sequence[str] = ()) -> None:
-        super().__init__(message)
-        self.inputs = tuple(inputs)
+    """A value that sets a shape is known only at run time."""
 
 
 class Builder:
@@ -172,7 +167,11 @@ class Builder:
         if not names or not names <= self.settings.keys():
             return None
         self.settings_used |= names
-        return graph.evaluate(self.settings)[""]
+        values = {port.tensor: self.settings[port.name] for port in graph.inputs}
+        for node in graph.nodes:
+            arrays = [values[x] if x.value is None else x.value for x in node.inputs]
+            values[node.output] = node.evaluate(arrays)
+        return values[tensor].reshape(tensor.shape)
 
 
 def current() -> Builder:

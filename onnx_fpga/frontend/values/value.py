@@ -82,8 +82,7 @@ class Value:
             f"its {role} must be constant, but depends on the data in "
             f"{', '.join(map(repr, inputs))}. Hardware has fixed shapes: export the model with "
             "this value as a constant or, if the input is a setting, fix it with "
-            f"constants={{{', '.join(f'{name!r}: ...' for name in inputs)}}}",
-            inputs,
+            f"constants={{{', '.join(f'{name!r}: ...' for name in inputs)}}}"
         )
 
     def reshape(self, *dims: int) -> Value:
