@@ -98,7 +98,9 @@ def carried_over(choices: Choices, graph: Graph, target: Target) -> tuple[Choice
     dropped = [key for key in choices.layers if key not in used]
     bereft = {_node_of(names.get(key, key)) for key in dropped if pace < math.inf}
     for naming, role in roles.items():
-        if naming.name not in kept and _node_of(naming.name) in bereft:
+        # A product with block scales was several layers that set the pace, so it is searched anew.
+        has_scales = isinstance(role, Node) and isinstance(role.op, ops.MatMul) and role.op.block
+        if naming.name not in kept and _node_of(naming.name) in bereft and not has_scales:
             for narrowest in make_layer(naming, role, target, {}, {}).options(int(pace), False)[:1]:
                 kept[naming.name] = narrowest.choice
     return replace(choices, layers=kept, is_from_earlier_release=False), dropped

@@ -81,3 +81,16 @@ def test_many_rows_share_each_read_of_the_weights():
     report = onnx_fpga.compile(model, dsps=1024).report()
     assert report.cycles_per_frame < 1.2 * report.macs_per_frame / 1024
     assert report.dram_bytes_per_frame < 32 * 2048 * 1100 / 2 / 4
+
+
+def test_a_schedule_that_has_the_product_in_three_layers_keeps_its_budget():
+    layers = {
+        "read x": {"engine": "Reader", "lanes": 1},
+        "product": {"engine": "MatVec", "inputs": 2, "outputs": 7},
+        "product#2": {"engine": "MatVec", "inputs": 1, "outputs": 1, "groups": 1},
+        "product/reduce": {"engine": "Reduce", "lanes": 1},
+        "write y": {"engine": "Writer", "lanes": 1},
+    }
+    with pytest.warns(UserWarning, match="made for other layers"):
+        design = onnx_fpga.compile(MODELS["one row"], dsps=16, schedule={"layers": layers})
+    assert 12 <= design.report().dsps <= 16
