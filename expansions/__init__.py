@@ -1,6 +1,5 @@
 """The Intel FPGA expansions: one engine per file."""
 
-import math
 from collections.abc import Iterator
 
 from onnx_fpga.expansions.concat import Concat
@@ -40,8 +39,3 @@ def families_for(
     if least_unrolled <= node.output.shape.size:
         unrolled = Unrolled.candidates(target, node)
         yield from grouped(e for e in unrolled if e.iterations >= least_unrolled)
-
-
-def engines_for(target: Target, node: Node) -> Iterator[NodeEngine]:
-    for family in families_for(target, node):
-        yield from family.within(math.inf)

@@ -10,7 +10,7 @@ from models import make_model, seeded
 from onnx import helper
 from passes import ready_to_schedule
 
-from onnx_fpga.expansions import engines_for
+from onnx_fpga.expansions import families_for
 from onnx_fpga.expansions.node_engine import placement_knobs
 from onnx_fpga.hardware.targets import find_target
 from onnx_fpga.ir.graph import Node
@@ -209,3 +209,8 @@ def random_schedule(model, seed, widest=48, target="opencl"):
             engine = engine.loading(tuple(chance.choice(g.load_widths()[:6]) for g in gathers))
             layers[layer.name] = {"engine": engine.kind, **engine.knobs}
     return {"replicas": min(chance.choice([1, 1, 1, 2]), target.max_replicas), "layers": layers}
+
+
+def engines_for(target, node):
+    for family in families_for(target, node):
+        yield from family.within(math.inf)

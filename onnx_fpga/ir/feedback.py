@@ -12,25 +12,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnx_fpga.ir.op import Op
+from onnx_fpga.ir.op import Op, Unary
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import Array, DType
 
 
 @dataclass(frozen=True)
-class Delay(Op):
+class Delay(Unary):
     """What its input was some `frames` ago. It gives zeros until then."""
 
     source: Shape
     frames: int = 1
-
-    @property
-    def input_shapes(self) -> tuple[Shape, ...]:
-        return (self.source,)
-
-    @property
-    def shape(self) -> Shape:
-        return self.source
 
     def evaluate(self, *inputs: Array) -> Array:
         """The first frame's result."""
@@ -47,6 +39,9 @@ class _OverRounds(Op):
     @property
     def stacked(self) -> Shape:
         return Shape((self.rounds, *self.item))
+
+    def evaluate(self, *inputs: Array) -> Array:
+        raise TypeError("one side of it has an array for each round")
 
 
 class Carry(_OverRounds):
@@ -76,9 +71,6 @@ class Unstack(_OverRounds):
     def shape(self) -> Shape:
         return self.item
 
-    def evaluate(self, *inputs: Array) -> Array:
-        raise TypeError("it has a result for each round")
-
 
 class Stack(_OverRounds):
     """Every round's result. Like `Unstack`, it needs no hardware."""
@@ -90,9 +82,6 @@ class Stack(_OverRounds):
     @property
     def shape(self) -> Shape:
         return self.stacked
-
-    def evaluate(self, *inputs: Array) -> Array:
-        raise TypeError("it takes an input from each round")
 
 
 @dataclass(frozen=True)

@@ -90,8 +90,10 @@ class Formula:
         return Formula((*operands, call)).substitute(args)
 
     def looked_up(self, entries: Array) -> Formula:
-        """The entry at this formula's result. There is a power of two of them, and only the low
-        bits of the result count."""
+        """The entry at this formula's result. The last entry is repeated up to a power of two of
+        them, and only the low bits of the result count."""
+        spare = (1 << (len(entries) - 1).bit_length()) - len(entries)
+        entries = np.pad(entries, (0, spare), "edge")
         step = Step("table", entries.dtype, (len(self.steps) - 1,), entries=tuple(entries.tolist()))
         return Formula((*self.steps, step))
 

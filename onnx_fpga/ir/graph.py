@@ -211,6 +211,26 @@ class Graph:
     def multiply_adds(self) -> int:
         return sum(node.op.multiply_adds * self.rounds[node.output] for node in self.nodes)
 
+    def made_from(self, tensors: Iterable[Tensor]) -> set[Tensor]:
+        """The tensors, and all that depend on them other than through a link."""
+        found = set(tensors)
+        for node in self.nodes:
+            if not found.isdisjoint(node.inputs):
+                found.add(node.output)
+        return found
+
+    def merged(self, merge: Callable[[Node, Node], Node | None]) -> Graph:
+        """Offers `merge` each node that has one run-time input, which nothing else reads. It
+        takes the node that makes that input and the reader, and may give one node for both."""
+        nodes: dict[Tensor, Node] = {}
+        for node in self.nodes:
+            sources = [nodes.get(tensor) for tensor in node.inputs if tensor.value is None]
+            source = sources[0] if len(sources) == 1 else None
+            if source and len(self.readers[source.output]) == 1:
+                node = merge(source, node) or node
+            nodes[node.output] = node
+        return self.rebuilt(nodes.values())
+
     def rebuilt(
         self, nodes: Iterable[Node], aliases: Mapping[Tensor, Tensor] | None = None
     ) -> Graph:

@@ -36,3 +36,17 @@ class Op(ABC):
     @abstractmethod
     def evaluate(self, *inputs: Array) -> Array:
         """The op's meaning, on arrays of `input_shapes`. It folds constants and checks passes."""
+
+
+class Unary(Op):
+    """An op with one input, of the shape `source`. By default, the result has that shape too."""
+
+    source: Shape
+
+    @property
+    def input_shapes(self) -> tuple[Shape, ...]:
+        return (self.source,)
+
+    @property
+    def shape(self) -> Shape:
+        return self.source

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from onnx_fpga.ir.formula import Formula
-from onnx_fpga.ir.op import Op
+from onnx_fpga.ir.op import Op, Unary
 from onnx_fpga.ir.shape import Shape, axis_runs, common_refinement
 from onnx_fpga.ir.types import FLOAT32, Array, DType, working_type
 
@@ -37,13 +37,9 @@ def _require_integer(indices: DType) -> None:
 
 
 @dataclass(frozen=True)
-class Reshape(Op):
+class Reshape(Unary):
     source: Shape
     result: Shape
-
-    @property
-    def input_shapes(self) -> tuple[Shape, ...]:
-        return (self.source,)
 
     @property
     def shape(self) -> Shape:
@@ -54,13 +50,9 @@ class Reshape(Op):
 
 
 @dataclass(frozen=True)
-class Transpose(Op):
+class Transpose(Unary):
     source: Shape
     order: tuple[int, ...]
-
-    @property
-    def input_shapes(self) -> tuple[Shape, ...]:
-        return (self.source,)
 
     @property
     def shape(self) -> Shape:
@@ -133,7 +125,7 @@ class Map(Op):
 
 
 @dataclass(frozen=True)
-class Reduce(Op):
+class Reduce(Unary):
     """Combines the elements along `axes`, which stay as dimensions of 1, then applies
     `epilogue` to each result."""
 
@@ -141,10 +133,6 @@ class Reduce(Op):
     source: Shape
     axes: tuple[int, ...]
     epilogue: Formula | None = None
-
-    @property
-    def input_shapes(self) -> tuple[Shape, ...]:
-        return (self.source,)
 
     @property
     def shape(self) -> Shape:
@@ -171,19 +159,11 @@ class Reduce(Op):
 
 
 @dataclass(frozen=True)
-class Scan(Op):
+class Scan(Unary):
     """The running total along the middle axis of [outer, length, inner]."""
 
     combiner: Combiner
     source: Shape
-
-    @property
-    def input_shapes(self) -> tuple[Shape, ...]:
-        return (self.source,)
-
-    @property
-    def shape(self) -> Shape:
-        return self.source
 
     def evaluate(self, *inputs: Array) -> Array:
         (x,) = inputs
@@ -417,3 +397,10 @@ class Recurrent(Op):
             states = np.stack([update.evaluate(operands) for update in self.updates], axis=-1)
             history.append(states)
         return np.stack(history)
+
+
+def formula_of(op: Op) -> Formula | None:
+    """A Map's formula, or the epilogue of a product or a reduction."""
+    if isinstance(op, MatMul | Reduce):
+        return op.epilogue
+    return op.formula if isinstance(op, Map) else None

@@ -77,11 +77,6 @@ class Walk:
     def visits(self) -> int:
         return math.prod(loop.count for loop in self.loops)
 
-    @property
-    def replays(self) -> int:
-        """How often each word is visited."""
-        return math.prod(loop.count for loop in self.loops if loop.axis is None)
-
     def reach(self, axis: int) -> int:
         """How many positions of an axis the walk covers, padding included."""
         return math.prod(loop.count for loop in self.loops + self.lanes if loop.axis == axis)

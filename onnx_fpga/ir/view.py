@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from onnx_fpga.ir.op import Op
+from onnx_fpga.ir.op import Unary
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import Array, Scalar
 
@@ -88,7 +88,7 @@ class Guard:
 
 
 @dataclass(frozen=True)
-class View(Op):
+class View(Unary):
     """`result[position] = input[coordinates(position)]`, or `fill` where a guard fails.
 
     Slices, padding, broadcasts, sliding windows and gathers at constant indices are all views.
@@ -113,10 +113,6 @@ class View(Op):
     def permutation(source: Sequence[int], order: Sequence[int]) -> View:
         coordinates = [Index.of({order.index(axis): 1}) for axis in range(len(source))]
         return View.of(source, [source[axis] for axis in order], coordinates)
-
-    @property
-    def input_shapes(self) -> tuple[Shape, ...]:
-        return (self.source,)
 
     @property
     def shape(self) -> Shape:

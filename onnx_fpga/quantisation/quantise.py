@@ -67,9 +67,6 @@ class Quantisation:
     activation_bits: dict[str, int] = field(default_factory=dict)
     ports: dict[str, FixedPoint] = field(default_factory=dict)
 
-    def __repr__(self) -> str:
-        return str(self)
-
     def __str__(self) -> str:
         figures: dict[str, Any] = {
             "Cycles per frame": lambda report: f"{report.cycles_per_frame:,}",
@@ -90,6 +87,8 @@ class Quantisation:
         widths = [[n, self.weight_bits.get(n, ""), self.activation_bits.get(n, "")] for n in names]
         below = [format_table(["Layer", "Weight bits", "Activation bits"], widths)] if names else []
         return "\n\n".join([format_table(heads, rows), *below])
+
+    __repr__ = __str__
 
 
 @takes_options

@@ -3,9 +3,8 @@
 from collections import defaultdict
 
 from onnx_fpga.ir.forest import Forest
-from onnx_fpga.ir.formula import Formula
 from onnx_fpga.ir.graph import Graph, Node, Origin, Tensor
-from onnx_fpga.ir.ops import Map, MatMul, Reduce
+from onnx_fpga.ir.ops import Map, MatMul, Reduce, formula_of
 from onnx_fpga.schedule.pipeline import Pipeline
 
 _LAYERS_SHOWN = 6
@@ -65,12 +64,6 @@ def _listed(names: list[str]) -> str:
     return ", ".join(names[:_LAYERS_SHOWN]) + more
 
 
-def _formula(node: Node) -> Formula | None:
-    if isinstance(node.op, Map):
-        return node.op.formula
-    return node.op.epilogue if isinstance(node.op, MatMul | Reduce) else None
-
-
 def _is_float(tensor: Tensor) -> bool:
     return tensor.dtype.kind == "f"
 
@@ -82,12 +75,12 @@ def _is_code(tensor: Tensor) -> bool:
 def _is_quantised(node: Node) -> bool:
     if isinstance(node.op, MatMul) and all(map(_is_code, node.inputs[:2])):
         return True
-    steps = formula.steps if (formula := _formula(node)) else ()
+    steps = formula.steps if (formula := formula_of(node.op)) else ()
     return _is_code(node.output) and any(step.operator in ("rint", "shr") for step in steps)
 
 
 def _computes_in_float(node: Node) -> bool:
-    if (formula := _formula(node)) and formula.uses_floats:
+    if (formula := formula_of(node.op)) and formula.uses_floats:
         return True
     return _is_float(node.output) and (node.op.multiply_adds > 0 or isinstance(node.op, Reduce))
 

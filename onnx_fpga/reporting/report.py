@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -132,7 +133,7 @@ class Report:
         return self.macs_per_frame / (self.dsps * self.cycles_per_frame) if self.dsps else 0
 
     def to_dict(self) -> dict[str, Any]:
-        content: dict[str, Any] = _plain(asdict(self))
+        content: dict[str, Any] = json.loads(json.dumps(asdict(self)))  # Tuples become lists.
         return content | {
             "fits": self.fits,
             "dsp_efficiency": self.dsp_efficiency,
@@ -142,8 +143,7 @@ class Report:
     def __str__(self) -> str:
         return "\n\n".join([self._layer_table(), self._summary()])
 
-    def __repr__(self) -> str:
-        return str(self)
+    __repr__ = __str__
 
     def _layer_table(self) -> str:
         bottleneck = self.bottleneck
@@ -235,10 +235,3 @@ def kernel_rows(report: Report) -> list[LayerReport]:
     for layer in report.layers:
         rows.append(_joined(rows.pop(), layer) if layer.is_joined else layer)
     return rows
-
-
-def _plain(value: Any) -> Any:
-    """The same content in JSON's types."""
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, tuple) else value

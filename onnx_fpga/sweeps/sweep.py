@@ -76,8 +76,7 @@ class Sweep:
         failures = [f"{_title(r)} failed: {printable(r.error)}" for r in self.results if r.error]
         return "\n".join([format_table(headings, rows), *failures])
 
-    def __repr__(self) -> str:
-        return str(self)
+    __repr__ = __str__
 
 
 def _inert(cell: object) -> object:

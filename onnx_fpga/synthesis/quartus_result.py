@@ -53,8 +53,7 @@ class QuartusSynthesis:
         lines = [printable(heading), format_table(["Figure", "Fit"], rows), self._verdict()]
         return "\n\n".join(lines + [f"Bitstream: {self.bitstream}"] * bool(self.bitstream))
 
-    def __repr__(self) -> str:
-        return str(self)
+    __repr__ = __str__
 
     def _verdict(self) -> str:
         if not self.fitted:

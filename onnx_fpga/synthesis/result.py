@@ -69,8 +69,7 @@ class Synthesis:
     def __str__(self) -> str:
         return "\n\n".join([f"Build: {self.folder}", self._resources(), self._loops()])
 
-    def __repr__(self) -> str:
-        return str(self)
+    __repr__ = __str__
 
     def _resources(self) -> str:
         fit = self if self.clock_mhz is not None else None

@@ -75,8 +75,7 @@ class YosysSynthesis(Cells):
             )
         return "\n\n".join(parts)
 
-    def __repr__(self) -> str:
-        return str(self)
+    __repr__ = __str__
 
 
 def _row(label: str, used: KernelCells | YosysSynthesis) -> list[str | int]:

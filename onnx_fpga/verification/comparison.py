@@ -67,8 +67,7 @@ class Verification:
             ]
         return "\n".join(lines)
 
-    def __repr__(self) -> str:
-        return str(self)
+    __repr__ = __str__
 
 
 def compare(tensor: str, got: Array, want: Array, tolerance: float | None) -> Comparison:

@@ -9,7 +9,7 @@ from random_graphs import random_schedule
 
 import onnx_fpga
 from onnx_fpga.errors import InvalidShapeError
-from onnx_fpga.expansions import engines_for
+from onnx_fpga.expansions import families_for
 from onnx_fpga.ir.graph import Node, Origin, Tensor
 from onnx_fpga.ir.ops import MatMul
 from onnx_fpga.ir.shape import Shape
@@ -117,7 +117,7 @@ def test_an_expansion_checks_shapes_before_any_code():
     op = MatMul(1, 2, 1, 3, 5, FLOAT32)
     node = Node(op, inputs, Tensor(FLOAT32, op.shape), Origin("dense", "MatMul"))
     with pytest.raises(InvalidShapeError, match=r"'dense'.*\[4, 5\]"):
-        next(engines_for(TARGET, node))
+        next(families_for(TARGET, node))
 
 
 def test_operands_that_split_the_summed_axis_differently():

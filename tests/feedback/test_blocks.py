@@ -1,7 +1,5 @@
 """Like blocks on one block's hardware, and caches in DRAM."""
 
-from functools import partial
-
 import numpy as np
 import pytest
 from designs import HAS_EMULATOR, RUNNERS, assert_keeps_its_estimate, assert_sound, build, engines
@@ -19,7 +17,7 @@ from onnx_fpga.ir.feedback import Carry
 from onnx_fpga.ir.formula import Formula
 from onnx_fpga.ir.types import INT32
 from onnx_fpga.transformations.graph.forms.block_sharing import share_blocks
-from onnx_fpga.transformations.graph.forms.formula_merging import looked_up, merge_formulas
+from onnx_fpga.transformations.graph.forms.formula_merging import merge_formulas
 from onnx_fpga.transformations.graph.memory import caches
 from onnx_fpga.transformations.pipeline.kernel_fusion import fuse_kernels
 
@@ -143,7 +141,7 @@ def test_a_merged_formula_is_each_rounds_own(seed):
         formulas,
         [range(2)] * 5,
         lambda positions: Formula.operand(min(positions.values()), INT32),
-        partial(looked_up, Formula.operand(2, INT32)),
+        Formula.operand(2, INT32).looked_up,
     )
     for number, own in enumerate(formulas):
         assert np.all(merged.evaluate([*operands, np.int32(number)]) == own.evaluate(operands))

@@ -174,9 +174,7 @@ def _tabulated(entries: Array, indices: Value) -> Value:
     low, high = indices.tensor.span
     if low < 0 or high >= len(entries):
         indices = clamp(indices, 0, min(len(entries) - 1, high) if high >= 0 else 0)
-    spare = (1 << (len(entries) - 1).bit_length()) - len(entries)
-    formula = Formula.operand(0, indices.dtype).cast(INT32)
-    table = formula.looked_up(np.pad(entries, (0, spare), mode="edge"))
+    table = Formula.operand(0, indices.dtype).cast(INT32).looked_up(entries)
     return emit(Map(table, (indices.shape,)), indices)
 
 

@@ -69,21 +69,14 @@ _register({name: name.lower() for name in _FLOAT_FUNCTIONS.split()}, float_funct
 _register({"Round": "rint"}, float_function)
 _register(_UNARY | _BINARY, apply)
 _register(_VARIADIC, _fold)
+built_in("Greater")(Value.__gt__)
+built_in("GreaterOrEqual")(Value.__ge__)
+built_in("IsNaN")(is_nan)
 
 
 @built_in("Mul")
 def mul(a: Value, b: Value) -> Value:
     return scaled_multiply(a, b) if a.scaled and b.scaled else a * b
-
-
-@built_in("Greater")
-def greater(a: Value, b: Value) -> Value:
-    return a > b
-
-
-@built_in("GreaterOrEqual")
-def greater_or_equal(a: Value, b: Value) -> Value:
-    return a >= b
 
 
 @built_in("Where")
@@ -153,11 +146,6 @@ def power(x: Value, y: Value | float) -> Value:
 @built_in("Sign")
 def sign(x: Value) -> Value:
     return where(x > 0, 1, x if x.dtype.kind == "u" else where(x < 0, -1, x))
-
-
-@built_in("IsNaN")
-def is_nan_op(x: Value) -> Value:
-    return is_nan(x)
 
 
 @built_in("IsInf")

@@ -63,10 +63,8 @@ def resources(report: Report) -> Element:
 
 
 def cycles(report: Report) -> Element:
-    bottleneck, longest = (
-        report.bottleneck,
-        max((layer.cycles for layer in report.layers), default=0),
-    )
+    bottleneck = report.bottleneck
+    longest = bottleneck.cycles if bottleneck else 0
     rows = [
         (
             _name(layer),

@@ -75,11 +75,8 @@ def shifting_history(graph: Graph, state: Node) -> History | None:
             spans[node.output] = 0, length + step
     if cut is not last:
         spans[cut.output] = step, length - step
-    later = {past}
-    for node in graph.nodes:
-        if not later.isdisjoint(node.inputs):
-            later.add(node.output)
-    return History(state, new, op.outer, length, step, op.inner, spans, new in later)
+    feeds_itself = new in graph.made_from([past])
+    return History(state, new, op.outer, length, step, op.inner, spans, feeds_itself)
 
 
 def uses_of(graph: Graph, history: History) -> Iterator[tuple[Tensor, Node | None]]:

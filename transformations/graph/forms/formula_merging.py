@@ -81,17 +81,12 @@ def merge_formulas(
         entries = {n: np.array(own.entries, step.dtype).tobytes() for n, own in unit.steps.items()}
         tables, size, (index,) = [*dict.fromkeys(entries.values())], len(step.entries), arguments
         if tables[1:]:
-            low = Formula.apply("and", index.cast(INT32), Formula.literal(size - 1, INT32))
+            low = Formula.apply("and", index.cast(INT32), size - 1)
             start = varying({n: tables.index(own) * size for n, own in entries.items()}, INT32)
             index = Formula.apply("or", start, low)
-        return looked_up(index, np.frombuffer(b"".join(tables), step.dtype))
+        return index.looked_up(np.frombuffer(b"".join(tables), step.dtype))
 
     return chosen(results)
-
-
-def looked_up(index: Formula, entries: Array) -> Formula:
-    spare = (1 << (len(entries) - 1).bit_length()) - len(entries)
-    return index.looked_up(np.pad(entries, (0, spare), "edge"))
 
 
 def _place(formula: Formula, number: int, kinds: Sequence[Hashable], units: list[_Unit]) -> _Source:

@@ -13,9 +13,8 @@ from itertools import chain, groupby, pairwise
 from typing import TypeAlias
 
 from onnx_fpga.ir.feedback import Carry, Delay, Stack
-from onnx_fpga.ir.formula import Formula
 from onnx_fpga.ir.graph import Graph, Node, Tensor
-from onnx_fpga.ir.ops import Lookup, Map, MatMul, Reduce
+from onnx_fpga.ir.ops import Lookup, Map, MatMul, Reduce, formula_of
 from onnx_fpga.ir.types import INT64
 
 Column: TypeAlias = tuple[Tensor, ...]
@@ -48,13 +47,6 @@ class Repeat:
         return (len(self.results) - 1) * len(self.body)
 
 
-def formula_of(node: Node) -> Formula | None:
-    """The formula that may differ from block to block."""
-    if isinstance(op := node.op, MatMul | Reduce):
-        return op.epilogue
-    return op.formula if isinstance(op, Map) else None
-
-
 def paired_inputs(node: Node) -> list[int]:
     """The positions of the inputs that each block has. The others are a constant bias, and a
     formula's constants."""
@@ -69,7 +61,7 @@ def paired_columns(nodes: Sequence[Node]) -> list[Column]:
 
 
 def _likeness(node: Node) -> Hashable:
-    op, paired, formula = node.op, paired_inputs(node), formula_of(node)
+    op, paired, formula = node.op, paired_inputs(node), formula_of(node.op)
     inputs = [(x.dtype, x.shape.size, x.value is None) for x in (node.inputs[n] for n in paired)]
     on_floats = formula and node.output.dtype.kind == node.inputs[0].dtype.kind == "f"
     operators = [step.operator for step in formula.steps] if formula and on_floats else []
@@ -159,10 +151,7 @@ class _Finder:
     def _can_loop(self, repeat: Repeat) -> bool:
         """Nothing that the loop takes in may wait for one of its rounds."""
         graph = self._graph
-        later = {x for column in (*repeat.body, *repeat.states) for x in column}
-        for node in graph.nodes:
-            if not later.isdisjoint(node.inputs):
-                later.add(node.output)
+        later = graph.made_from(chain(*repeat.body, *repeat.states))
         nodes = [graph.producers[column[0]] for column in repeat.body]
         has_product = any(node.op.multiply_adds for node in nodes)
         return has_product and later.isdisjoint(repeat.entering) and not self._tables_differ(repeat)

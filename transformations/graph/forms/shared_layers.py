@@ -10,13 +10,12 @@ import numpy as np
 
 from onnx_fpga.ir.formula import Formula
 from onnx_fpga.ir.graph import Node, Tensor
-from onnx_fpga.ir.ops import Map, MatMul, Reduce
+from onnx_fpga.ir.ops import Map, MatMul, Reduce, formula_of
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import BOOL, INT32, Array, DType
 from onnx_fpga.transformations.graph.feedback.round_constants import versioned
-from onnx_fpga.transformations.graph.forms.formula_merging import looked_up, merge_formulas
+from onnx_fpga.transformations.graph.forms.formula_merging import merge_formulas
 from onnx_fpga.transformations.graph.forms.repeats import (
-    formula_of,
     paired_inputs,
 )
 
@@ -35,7 +34,7 @@ def shared_layer(nodes: Sequence[Node], inputs: Sequence[Tensor], output: Tensor
     """`inputs` stand for the nodes' paired inputs."""
     if isinstance(nodes[0].op, MatMul):
         nodes = _in_one_form(nodes)
-    formulas = [formula for own in nodes if (formula := formula_of(own))]
+    formulas = [formula for own in nodes if (formula := formula_of(own.op))]
     node = replace(nodes[0], inputs=tuple(inputs), output=output)
     if isinstance(op := node.op, MatMul) and op.has_bias and nodes[0].inputs[2].value is not None:
         bias = constant_by_round([own.inputs[2].version(0) for own in nodes])
@@ -88,7 +87,7 @@ class _Operands:
         self._skipped = op.summed - 1 if isinstance(op, MatMul) else 0
 
     def merged(self) -> Node:
-        formulas = [formula for node in self._nodes if (formula := formula_of(node))]
+        formulas = [formula for node in self._nodes if (formula := formula_of(node.op))]
         kinds = [[*self._kinds(node)][self._skipped :] for node in self._nodes]
         formula = merge_formulas(formulas, kinds, self._operand, self._by_round)
         if isinstance(op := self._shared.op, MatMul):
@@ -125,7 +124,7 @@ class _Operands:
     def _by_round(self, entries: Array) -> Formula:
         """A product's operands have an entry for each column, so it only gets the round."""
         if isinstance(op := self._shared.op, MatMul):
-            return looked_up(self._round, entries)
+            return self._round.looked_up(entries)
         shape = Shape([1] * len(op.shape))
         return self._added(versioned(entries.reshape(-1, *shape)), shape)
 

@@ -12,14 +12,7 @@ from onnx_fpga.ir.types import FLOAT32, FLOAT64, Array
 def fold_affine(graph: Graph) -> Graph:
     """Adding, subtracting or multiplying by a constant per column changes a product's weights and
     bias instead. float16 is left alone, since its rounding after each op is visible."""
-    nodes: dict[Tensor, Node] = {}
-    for node in graph.nodes:
-        sources = [nodes.get(tensor) for tensor in node.inputs if tensor.value is None]
-        source = sources[0] if len(sources) == 1 else None
-        if source and len(graph.readers[source.output]) == 1:
-            node = _fold(source, node) or node
-        nodes[node.output] = node
-    return graph.rebuilt(nodes.values())
+    return graph.merged(_fold)
 
 
 def _fold(product: Node, reader: Node) -> Node | None:
@@ -44,11 +37,8 @@ def _fold(product: Node, reader: Node) -> Node | None:
         scale = applied(1)
     else:
         place = next(n for n, column in enumerate(columns) if column is None)
-        subtracted = change.formula.steps[args[1]]
-        negates = operator == "sub" and (subtracted.operator, subtracted.value) == (
-            "operand",
-            place,
-        )
+        last = change.formula.steps[args[1]]
+        negates = operator == "sub" and last.operator == "operand" and last.value == place
         scale = np.full_like(shift, -1 if negates else 1)
     if bias is None or not (np.isfinite(scale).all() and np.isfinite(shift).all()):
         return None

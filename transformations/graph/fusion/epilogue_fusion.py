@@ -10,19 +10,13 @@ from onnx_fpga.ir.ops import Map, MatMul, Reduce
 def fuse_epilogues(graph: Graph) -> Graph:
     """A Map whose only run-time input is the result of a product or reduction, which nothing else
     reads, becomes that node's epilogue. After a product it may use a constant per column."""
-    nodes: dict[Tensor, Node] = {}
-    for node in graph.nodes:
-        sources = [nodes.get(tensor) for tensor in node.inputs if tensor.value is None]
-        source = sources[0] if len(sources) == 1 else None
-        if source and isinstance(node.op, Map) and len(graph.readers[source.output]) == 1:
-            node = _attach(source, node, node.op) or node
-        nodes[node.output] = node
-    return graph.rebuilt(nodes.values())
+    return graph.merged(_attach)
 
 
-def _attach(source: Node, reader: Node, change: Map) -> Node | None:
-    op = source.op
-    if change.formula.checks:  # It would also see the idle steps and lanes of a product.
+def _attach(source: Node, reader: Node) -> Node | None:
+    op, change = source.op, reader.op
+    # A check would also see the idle steps and lanes of a product.
+    if not isinstance(change, Map) or change.formula.checks:
         return None
     if isinstance(op, Reduce) and not op.epilogue and len(reader.inputs) == 1:
         return replace(source, op=replace(op, epilogue=change.formula), output=reader.output)

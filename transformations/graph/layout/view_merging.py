@@ -2,22 +2,21 @@
 
 from dataclasses import replace
 
-from onnx_fpga.ir.graph import Graph, Node, Tensor
+from onnx_fpga.ir.graph import Graph, Node
 from onnx_fpga.ir.view import Guard, Index, View
 
 
 def merge_views(graph: Graph) -> Graph:
     """A view of a view becomes one view. A window takes in padding, but no other movement: its
     buffer is copied for each tap, and must stay a few rows long."""
-    nodes: dict[Tensor, Node] = {}
-    for node in graph.nodes:
-        before = nodes.get(node.inputs[0])
-        if before and len(graph.readers[before.output]) == 1:
-            outer, inner = node.op, before.op
-            if isinstance(outer, View) and isinstance(inner, View) and _can_merge(outer, inner):
-                node = replace(node, op=_compose(outer, inner), inputs=before.inputs)
-        nodes[node.output] = node
-    return graph.rebuilt(nodes.values())
+    return graph.merged(_merged)
+
+
+def _merged(source: Node, reader: Node) -> Node | None:
+    outer, inner = reader.op, source.op
+    if isinstance(outer, View) and isinstance(inner, View) and _can_merge(outer, inner):
+        return replace(reader, op=_compose(outer, inner), inputs=source.inputs)
+    return None
 
 
 def _can_merge(outer: View, inner: View) -> bool:

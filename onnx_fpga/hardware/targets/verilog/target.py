@@ -27,6 +27,7 @@ from onnx_fpga.hardware.targets.verilog.lowering import (
 )
 from onnx_fpga.hardware.targets.verilog.memories import Memories, multiplexer
 from onnx_fpga.ir.graph import Graph
+from onnx_fpga.ir.ops import formula_of
 from onnx_fpga.ir.types import FLOAT64
 from onnx_fpga.kernel import control, effects, state, words
 from onnx_fpga.kernel.circuits import Circuit
@@ -144,8 +145,7 @@ class VerilogTarget(Target):
 
     def require_supported(self, graph: Graph) -> None:
         for node in graph.nodes:
-            held = (getattr(node.op, name, None) for name in ("formula", "epilogue"))
-            formulas = [*filter(None, held), *getattr(node.op, "updates", ())]
+            formulas = filter(None, [formula_of(node.op), *getattr(node.op, "updates", ())])
             steps = (step for formula in formulas for step in formula.steps)
             if any(x.dtype == FLOAT64 for x in (*node.inputs, node.output, *steps)):
                 raise UnsupportedError(
