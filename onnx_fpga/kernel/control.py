@@ -110,6 +110,14 @@ class Within(Control):
     start: int
     stop: int
 
+    @property
+    def tests(self) -> list[tuple[str, int]]:
+        """The comparisons with a number that it needs, given the range of the value."""
+        if self.stop - self.start == 1:
+            return [("==", self.start)]
+        _, low, high = self.value.type
+        return [(">=", self.start)] * (self.start > low) + [("<", self.stop)] * (self.stop <= high)
+
 
 class All(Control):
     conditions: tuple[Control, ...]

@@ -25,7 +25,7 @@ Frames: TypeAlias = Sequence[Mapping[str, Array]]
 _KEPT_VALUES = 1 << 14
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Layer:
     """A product with constant weights, which are its input at `position`.
 

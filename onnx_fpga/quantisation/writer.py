@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import onnx
@@ -48,8 +49,7 @@ class Writer:
         ports = [name for name in inputs if integer_ports and name not in network.state]
         self.inputs = [self.placement.site(name) for name in ports]
         self.integer_softmax = integer_softmax
-        self._formats: dict[tuple[str, int], FixedPoint] = {}
-        self._weights: dict[tuple[str, int], tuple[Array, Array]] = {}
+        self.activations, self.weights = cache(self._activations), cache(self._weights)
 
     @property
     def owners(self) -> list[str]:
@@ -81,28 +81,19 @@ class Writer:
                 info.type.tensor_type.elem_type = code
         return Written(with_integer_softmax(model) if self.integer_softmax else model, ports)
 
-    def activations(self, tensor: str, bits: int) -> FixedPoint:
-        if (tensor, bits) not in self._formats:
-            spread = self.network.spreads[tensor]
-            self._formats[tensor, bits] = activation_format(
-                spread, bits, self.is_power_of_two(tensor)
-            )
-        return self._formats[tensor, bits]
+    def _activations(self, tensor: str, bits: int) -> FixedPoint:
+        return activation_format(self.network.spreads[tensor], bits, self.is_power_of_two(tensor))
 
-    def weights(self, layer: Layer, bits: int) -> tuple[Array, Array]:
+    def _weights(self, layer: Layer, bits: int) -> tuple[Array, Array]:
         """The codes, and one scale or one for each channel. Powers of two share one, so that the
         whole layer has one shift."""
-        if (key := (layer.output, bits)) not in self._weights:
-            power_of_two = self.is_power_of_two(layer.output)
-            if power_of_two or layer.axis is None:
-                rows = layer.weights.reshape(1, -1)
-                codes, scales = quantised_rows(rows, bits, power_of_two)
-                self._weights[key] = codes.reshape(layer.weights.shape), scales.reshape(())
-            else:
-                rows = np.moveaxis(layer.weights, layer.axis, 0)
-                codes, scales = quantised_rows(rows.reshape(len(rows), -1), bits, False)
-                self._weights[key] = np.moveaxis(codes.reshape(rows.shape), 0, layer.axis), scales
-        return self._weights[key]
+        power_of_two = self.is_power_of_two(layer.output)
+        if power_of_two or layer.axis is None:
+            codes, scales = quantised_rows(layer.weights.reshape(1, -1), bits, power_of_two)
+            return codes.reshape(layer.weights.shape), scales.reshape(())
+        rows = np.moveaxis(layer.weights, layer.axis, 0)
+        codes, scales = quantised_rows(rows.reshape(len(rows), -1), bits, False)
+        return np.moveaxis(codes.reshape(rows.shape), 0, layer.axis), scales
 
 
 class _Draft:

@@ -92,7 +92,7 @@ class Folder:
     def read(self, but: Collection[str] = ()) -> tuple[int, dict[str, bytes]]:
         """The format, and the files that were saved, each checked against its checksum."""
         version, sums = self.manifest()
-        files = {name: self._read(name) for name in self._ours(sums) if name not in but}
+        files = {name: self._read(name) for name in sorted(self._ours(sums)) if name not in but}
         for name in (name for name in sums if name not in but):
             if name not in files or checksum(files[name]) != sums[name]:
                 raise self.damaged(f"{name} is missing, or has changed since it was saved")

@@ -50,11 +50,8 @@ class ControlPrinter(ValuePrinter):
             return " && ".join(map(self.condition, node.conditions))
         if not isinstance(node, control.Within):
             return self.scalar(node)
-        value, (_, low, high) = self.scalar(node.value), node.value.type
-        if node.stop - node.start == 1:
-            return f"{value} == {node.start}"
-        tests = [f"{value} >= {node.start}"] * (node.start > low)
-        return " && ".join(tests + [f"{value} < {node.stop}"] * (node.stop <= high))
+        value = self.scalar(node.value)
+        return " && ".join(f"{value} {sign} {bound}" for sign, bound in node.tests)
 
     def scope_condition(self, scope: control.Scope) -> str:
         if isinstance(scope, control.When):

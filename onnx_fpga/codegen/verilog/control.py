@@ -113,7 +113,9 @@ class Controller(Datapath):
             case control.Stepper():
                 self._nest(node.nest)
             case control.Within():
-                return self._within(node)
+                value, kind = self._plan(node.value), node.value.type
+                assert kind.low >= 0, "conditions are on counters, which have no sign"
+                return " && ".join(f"{value} {s} {number(n, kind.bits)}" for s, n in node.tests)
             case control.All():
                 return " && ".join(map(self._plan, node.conditions))
             case control.Not():
@@ -130,14 +132,6 @@ class Controller(Datapath):
                     f"always @(posedge clk) if (rst) {name} <= {number(0, bits)}; else {counting}",
                 )
         return self._planned[node]
-
-    def _within(self, test: control.Within) -> str:
-        value, (_, low, high), bits = self._plan(test.value), test.value.type, test.value.type.bits
-        assert low >= 0, "conditions are on counters, which have no sign"
-        if test.stop - test.start == 1:
-            return f"{value} == {number(test.start, bits)}"
-        tests = [f"{value} >= {number(test.start, bits)}"] * (test.start > low)
-        return " && ".join(tests + [f"{value} < {number(test.stop, bits)}"] * (test.stop <= high))
 
     def _nest(self, nest: control.Nest) -> dict[int, str]:
         if nest in self._counters:

@@ -127,30 +127,18 @@ def qgemm(
     return _requantised(sums, factor, y_zero.reshape())
 
 
-def _quantised_like(like: Value, y: Value, scale: Value, zero: Value | None) -> Value:
+def _quantised_like(like: Value, y: Value, scale: Value, zero: Value | None = None) -> Value:
     return quantize_linear(y, scale, Value.of(0, like.dtype) if zero is None else zero)
 
 
-def _register_unary(op_type: str, function: Callable[..., Value]) -> None:
-    @built_in(op_type, MICROSOFT)
-    def lowering(
-        x: Value, x_scale: Value, x_zero: Value | None,
-        y_scale: Value, y_zero: Value | None = None,
-        **attributes: Any,
-    ) -> Value:  # fmt: skip
-        y = function(dequantize_linear(x, x_scale, x_zero), **attributes)
-        return _quantised_like(x, y, y_scale, y_zero)
+def _register(op_type: str, function: Callable[..., Value], operands: int = 1) -> None:
+    """A float op on codes. Each operand comes with its scale and zero point, and those of the
+    result follow."""
 
-
-def _register_binary(op_type: str, function: Callable[[Value, Value], Value]) -> None:
     @built_in(op_type, MICROSOFT)
-    def lowering(
-        a: Value, a_scale: Value, a_zero: Value | None,
-        b: Value, b_scale: Value, b_zero: Value | None,
-        y_scale: Value, y_zero: Value | None = None,
-    ) -> Value:  # fmt: skip
-        y = function(dequantize_linear(a, a_scale, a_zero), dequantize_linear(b, b_scale, b_zero))
-        return _quantised_like(a, y, y_scale, y_zero)
+    def lowering(*inputs: Value, **attributes: Any) -> Value:
+        floats = (dequantize_linear(*inputs[3 * n : 3 * n + 3]) for n in range(operands))
+        return _quantised_like(inputs[0], function(*floats, **attributes), *inputs[3 * operands :])
 
 
 def _in_either_layout(function: Callable[..., Any]) -> Callable[..., Value]:
@@ -170,13 +158,13 @@ def _softmax(x: Value, *, opset: int, axis: int = -1) -> Value:
 
 built_in("QLinearConv", MICROSOFT)(_in_either_layout(qlinear_conv))
 built_in("NhwcMaxPool", MICROSOFT)(with_channels_last(pooling.max_pool))
-_register_unary("QLinearSigmoid", activations.sigmoid)
-_register_unary("QLinearLeakyRelu", activations.leaky_relu)
-_register_unary("QLinearSoftmax", _softmax)
-_register_unary("QLinearAveragePool", _in_either_layout(pooling.average_pool))
-_register_unary("QLinearGlobalAveragePool", _in_either_layout(pooling.global_average_pool))
-_register_binary("QLinearAdd", Value.__add__)
-_register_binary("QLinearMul", elementwise.mul)
+_register("QLinearSigmoid", activations.sigmoid)
+_register("QLinearLeakyRelu", activations.leaky_relu)
+_register("QLinearSoftmax", _softmax)
+_register("QLinearAveragePool", _in_either_layout(pooling.average_pool))
+_register("QLinearGlobalAveragePool", _in_either_layout(pooling.global_average_pool))
+_register("QLinearAdd", Value.__add__, operands=2)
+_register("QLinearMul", elementwise.mul, operands=2)
 
 
 def _rescaled(triples: tuple[Value, ...], scale: Value, zero: Value) -> list[Value]:

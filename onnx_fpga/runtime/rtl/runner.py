@@ -5,16 +5,16 @@ from __future__ import annotations
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from onnx_fpga.codegen.program import BufferSpec, Program
 from onnx_fpga.codegen.verilog.project import MEMORY_IMAGE, PORTS
-from onnx_fpga.errors import DeadlockError, RunnerError
+from onnx_fpga.errors import RunnerError
 from onnx_fpga.hardware.targets.verilog.dram import (
     BURST_OVERHEAD,
     READ_LATENCY,
@@ -28,7 +28,7 @@ from onnx_fpga.runtime.counting import frames_to_measure
 from onnx_fpga.runtime.deadlock import deadlock_error
 from onnx_fpga.runtime.frames import new_buffer
 from onnx_fpga.runtime.rtl.harness import TOP, harness_files
-from onnx_fpga.runtime.rtl.session import BenchStopped, Session
+from onnx_fpga.runtime.rtl.session import Session
 from onnx_fpga.runtime.rtl.verilator import build_bench
 from onnx_fpga.runtime.runner import Runner
 
@@ -121,7 +121,8 @@ class RtlRunner(Runner):
         }
         lingering = max(report.cycles_per_frame, report.latency_cycles or 0)
         options["lingering"] = lingering if self.program.faults else 0
-        return Session(bench, {MEMORY_IMAGE: self._files.get(MEMORY_IMAGE, b"")}, options)
+        files = {MEMORY_IMAGE: self._files.get(MEMORY_IMAGE, b"")}
+        return Session(bench, files, options, partial(_failure, self.program))
 
     def _execute(
         self, bench: Path, frames: int, buffers: Sequence[Array | None], repeats: bool = False
@@ -130,8 +131,7 @@ class RtlRunner(Runner):
         self._running.add(session := self._open(bench, repeats))
         try:
             ends = self._exchange(session, frames, buffers)
-            with self._explaining():
-                session.finish()
+            session.finish()
         finally:
             session.close()
             self._running.discard(session)
@@ -148,31 +148,12 @@ class RtlRunner(Runner):
         for spec, buffer in streams:
             words = buffer[:, : spec.payload].ravel()[: frames * spec.tensor.shape.size]
             words.tofile(session.folder / self._file(spec))
-        with self._explaining():
-            ends = session.run(frames)
+        ends = session.run(frames)
         for spec, buffer in streams:
             if spec.is_output:
                 values = np.fromfile(session.folder / self._file(spec), buffer.dtype)
                 buffer[:, : spec.payload].flat[: values.size] = values
         return ends
-
-    @contextmanager
-    def _explaining(self) -> Iterator[None]:
-        """Turns the bench's exit into an error for the user."""
-        try:
-            yield
-        except BenchStopped as stop:
-            if stop.status == _DEADLOCK:
-                raise self._deadlock(stop.output) from None
-            cause = stop.output[-2000:].strip() or f"status {stop.status}"
-            raise RunnerError(f"the RTL simulation failed: {cause}") from None
-
-    def _deadlock(self, flags: str) -> DeadlockError:
-        """A kernel is taken to wait on a full output if it has one, and else on an empty input."""
-        channels = list(enumerate(self.program.channels))
-        empty = {channel.reader: n for n, channel in channels if flags[2 * n + 1] == "0"}
-        full = {channel.writer: n for n, channel in channels if flags[2 * n] == "0"}
-        return deadlock_error(self.program, empty | full)
 
     def measure(self) -> Simulation:
         """The cycles between frames while inputs are always there, and those of one frame alone.
@@ -193,10 +174,17 @@ class RtlRunner(Runner):
         (latency,) = frame_ends(1, repeats=False)
         filling, frames = frames_to_measure(self.program, latency)
         ends = frame_ends(filling + frames, repeats=True)
-        return Simulation(
-            math.ceil(round((ends[-1] - ends[filling - 1]) / frames, 1)),
-            latency,
-            (),
-            (),
-            "measured",
-        )
+        interval = (ends[-1] - ends[filling - 1]) / frames
+        return Simulation(math.ceil(round(interval, 1)), latency, (), (), "measured")
+
+
+def _failure(program: Program, status: int, output: str) -> RunnerError:
+    """In a deadlock, the bench prints two flags for each channel: whether it has room, and a word.
+    A kernel is taken to wait on a full output if it has one, and else on an empty input."""
+    if status != _DEADLOCK:
+        cause = output[-2000:].strip() or f"status {status}"
+        return RunnerError(f"the RTL simulation failed: {cause}")
+    channels = list(enumerate(program.channels))
+    empty = {channel.reader: n for n, channel in channels if output[2 * n + 1] == "0"}
+    full = {channel.writer: n for n, channel in channels if output[2 * n] == "0"}
+    return deadlock_error(program, empty | full)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import subprocess
 import tempfile
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,15 +14,18 @@ from onnx_fpga.runtime.rtl.verilator import PROGRAM
 _ANSWER = "ends"
 
 
-class BenchStopped(Exception):
-    def __init__(self, status: int, output: str) -> None:
-        self.status, self.output = status, output
-
-
 class Session:
-    """`folder` holds the memory's image, and a file of words for each port."""
+    """`folder` holds the memory's image, and a file of words for each port. `failure` makes the
+    error for a bench that stops, from its exit status and its output."""
 
-    def __init__(self, bench: Path, files: Mapping[str, bytes], options: Mapping[str, object]):
+    def __init__(
+        self,
+        bench: Path,
+        files: Mapping[str, bytes],
+        options: Mapping[str, object],
+        failure: Callable[[int, str], Exception],
+    ) -> None:
+        self._failure = failure
         scratch = tempfile.TemporaryDirectory()
         self.folder = Path(scratch.name)
         for name, content in files.items():
@@ -48,13 +51,13 @@ class Session:
             if line.startswith(_ANSWER):
                 return list(map(int, line.split()[1:]))
             output += line
-        raise BenchStopped(process.wait(), output)
+        raise self._failure(process.wait(), output)
 
     def finish(self) -> None:
         """Lets the bench end by itself, and so complete its waveform."""
         output, _ = self._process.communicate()
         if self._process.returncode:
-            raise BenchStopped(self._process.returncode, output)
+            raise self._failure(self._process.returncode, output)
 
     def kill(self) -> None:
         self._process.kill()
