@@ -1,4 +1,4 @@
-"""The kernels and their channels, drawn in SVG.
+"""Lays out the picture of the kernels and their channels.
 
 Each kernel has a row, in the pipeline's order. A channel to the next row goes straight down, and
 any other takes a track at the side. So networks of any depth stay readable.
@@ -6,11 +6,9 @@ any other takes a track at the side. So networks of any depth stay readable.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from xml.etree.ElementTree import Element
 
 from onnx_fpga.codegen.program import ChannelSpec
-from onnx_fpga.reporting.page.markup import tag
-from onnx_fpga.reporting.report import LayerReport
+from onnx_fpga.reporting.report import LayerReport, slowest
 
 _BOX_WIDTH, _BOX_HEIGHT, _ROW = 560, 40, 66
 _TRACK, _LABEL_WIDTH, _LABEL_HEIGHT = 16, 190, 13
@@ -28,24 +26,25 @@ class _Edge:
         return f"{self.lanes:,} lane{'s' * (self.lanes != 1)}, FIFO {self.depth:,}"
 
 
-def draw_dataflow(
-    layers: Sequence[LayerReport], channels: Sequence[ChannelSpec], slowest: LayerReport | None
-) -> Element:
-    straight: dict[int, _Edge] = {}
-    aside = []
-    for edge in _edges(layers, channels):
-        if edge.reader != edge.writer + 1 or straight.setdefault(edge.writer, edge) is not edge:
-            aside.append(edge)
-    tracks = _tracks(aside)
-    shapes = [_box(row, layer, layer is slowest) for row, layer in enumerate(layers)]
-    shapes += map(_straight, straight.values())
-    for number, (edge, track) in enumerate(zip(aside, tracks)):
-        siblings = sum(other.writer == edge.writer for other in aside[:number])
-        shapes.append(_detour(edge, track, siblings))
-    width = _BOX_WIDTH + _LABEL_WIDTH + _TRACK * (max(tracks, default=0) + 1)
-    height = _ROW * len(layers)
-    size = {"width": width, "height": height, "viewBox": f"-2 -2 {width} {height}"}
-    return tag("div.scroll", tag("svg", *shapes, role="img", aria_label="Dataflow graph", **size))
+class Drawing:
+    """`arrows` has an SVG path for each channel, then its label and that label's x and y."""
+
+    box, row = (_BOX_WIDTH, _BOX_HEIGHT), _ROW
+
+    def __init__(self, kernels: Sequence[LayerReport], channels: Sequence[ChannelSpec]) -> None:
+        self.kernels, self.slowest = kernels, slowest(kernels)
+        straight: dict[int, _Edge] = {}
+        aside = []
+        for edge in _edges(kernels, channels):
+            if edge.reader != edge.writer + 1 or straight.setdefault(edge.writer, edge) is not edge:
+                aside.append(edge)
+        tracks = _tracks(aside)
+        self.arrows = list(map(_straight, straight.values()))
+        for number, (edge, track) in enumerate(zip(aside, tracks)):
+            siblings = sum(other.writer == edge.writer for other in aside[:number])
+            self.arrows.append(_detour(edge, track, siblings))
+        self.width = _BOX_WIDTH + _LABEL_WIDTH + _TRACK * (max(tracks, default=0) + 1)
+        self.height = _ROW * len(kernels)
 
 
 def _edges(layers: Sequence[LayerReport], channels: Sequence[ChannelSpec]) -> Iterator[_Edge]:
@@ -68,26 +67,13 @@ def _tracks(edges: Sequence[_Edge]) -> list[int]:
     return tracks
 
 
-def _box(row: int, layer: LayerReport, is_slowest: bool) -> Element:
-    return tag(
-        "g.kernel" + ".slowest" * is_slowest,
-        tag("title", f"{layer.name}: {layer.cycles:,} cycles"),
-        tag("rect", width=_BOX_WIDTH, height=_BOX_HEIGHT, rx=6),
-        tag("text.name", layer.label, x=10, y=17),
-        tag("text", f"{layer.engine} · {layer.dtype}{layer.shape} {layer.choices}", x=10, y=33),
-        transform=f"translate(0 {row * _ROW})",
-    )
-
-
-def _straight(edge: _Edge) -> Element:
+def _straight(edge: _Edge) -> tuple[str, str, int, int]:
     x, top, bottom = 40, edge.writer * _ROW + _BOX_HEIGHT, edge.reader * _ROW
-    path = f"M{x} {top}V{bottom}m-4 -6l4 6l4 -6"
-    return tag("g.channel", tag("path", d=path), tag("text", edge.label, x=x + 10, y=top + 17))
+    return f"M{x} {top}V{bottom}m-4 -6l4 6l4 -6", edge.label, x + 10, top + 17
 
 
-def _detour(edge: _Edge, track: int, siblings: int) -> Element:
+def _detour(edge: _Edge, track: int, siblings: int) -> tuple[str, str, int, int]:
     start = edge.writer * _ROW + _BOX_HEIGHT // 2 + siblings * _LABEL_HEIGHT
     x, end = _BOX_WIDTH + _LABEL_WIDTH + track * _TRACK, edge.reader * _ROW + 5
     path = f"M{_BOX_WIDTH} {start}H{x}V{end}H{_BOX_WIDTH}m6 -4l-6 4l6 4"
-    label = tag("text", edge.label, x=_BOX_WIDTH + 10, y=start - 3)
-    return tag("g.channel", tag("path", d=path), label)
+    return path, edge.label, _BOX_WIDTH + 10, start - 3

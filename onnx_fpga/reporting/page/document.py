@@ -1,55 +1,72 @@
-"""Puts the sections together, as a page or as a notebook's output."""
+"""Fills in the report page, and its summary for a notebook. Names from a model stay text."""
 
-from importlib import resources
-from xml.etree.ElementTree import Element, tostring
+import jinja2
 
 from onnx_fpga.codegen.program import Program
-from onnx_fpga.reporting.page import sections
-from onnx_fpga.reporting.page.markup import tag
-from onnx_fpga.reporting.report import Report
+from onnx_fpga.hardware.targets import find_target
+from onnx_fpga.reporting.page.dataflow import Drawing
+from onnx_fpga.reporting.report import (
+    Report,
+    clock_text,
+    kernel_rows,
+    latency_text,
+    rate_text,
+    remedy,
+)
 from onnx_fpga.reporting.simulation import Simulation
+from onnx_fpga.reporting.tables import printable
+
+_SUMMARY = """{% import "sections.html" as sections %}
+<div class="onnx-fpga"><style>{% include "style.css" %}</style>
+{{ sections.overview(report) }}</div>"""
 
 
 def report_page(
     report: Report, program: Program, counted: Simulation | None, measured: Simulation | None
 ) -> str:
-    title = f"A design for {report.board.name}"
-    takes, gives = (
-        ", ".join(f"{spec.name} {spec.dtype}{spec.shape}" for spec in side)
-        for side in (program.inputs, program.outputs)
+    drawing = Drawing(kernel_rows(report), program.channels)
+    return _TEMPLATES.get_template("page.html").render(
+        report=report, program=program, drawing=drawing, counted=counted, measured=measured
     )
-    head = tag(
-        "head",
-        tag("meta", charset="utf-8"),
-        Element("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("title", title),
-        _style(),
-    )
-    content = tag(
-        "main.onnx-fpga",
-        tag("h1", title),
-        tag("p.about", f"{takes} → {gives}"),
-        sections.summary(report, measured or counted),
-        sections.resources(report),
-        sections.cycles(report),
-        sections.dataflow(report, program.channels),
-        sections.timeline(report, counted),
-        sections.transformations(report),
-    )
-    return "<!DOCTYPE html>\n" + _html(tag("html", head, tag("body", content), lang="en"))
 
 
 def notebook_summary(report: Report) -> str:
     """Only what the report already holds, so that showing a design takes no time."""
-    parts = sections.summary(report, None), sections.resources(report), sections.cycles(report)
-    return _html(tag("div.onnx-fpga", _style(), *parts))
+    return _TEMPLATES.from_string(_SUMMARY).render(report=report)
 
 
-def _style() -> Element:
-    style = Element("style")
-    style.text = (resources.files("onnx_fpga.reporting.page") / "style.css").read_text("utf-8")
-    return style
+def resources(report: Report) -> list[tuple[str, int, int, int]]:
+    """For each, the least and the most that the design may use, and what is available."""
+    room, moved = report.room, report.dram_bytes_per_frame
+    target = find_target(report.target, report.board)
+    traffic = round(target.dram_bytes_per_cycle * report.cycles_per_frame)
+    return [
+        ("DSP blocks", report.dsps, report.dsps, report.board.dsps),
+        ("RAM blocks", report.ram_blocks, report.ram_blocks, room.ram_blocks),
+        ("Logic (ALUTs)", *report.logic_aluts, int(room.aluts)),
+        ("DRAM bytes per frame", moved, moved, traffic),
+    ]
 
 
-def _html(element: Element) -> str:
-    return tostring(element, encoding="unicode", method="html")
+def pace_text(report: Report) -> str:
+    text = "All layers run at once, so the slowest sets the pace"
+    if slowest := report.bottleneck:
+        text += f": {slowest.label}, at {slowest.cycles:,} cycles"
+        others = (x for x in report.layers if x is not slowest and x.macs > 0)
+        if level := sum(x.cycles == slowest.cycles for x in others):
+            text += f". {level} more of the products {'is' if level == 1 else 'are'} as slow"
+    if report.limited_by == "bandwidth":
+        text += ". Here DRAM bandwidth holds the design back further"
+    return text + "."
+
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__, "."),
+    autoescape=True,
+    trim_blocks=True,
+    # What a macro gives is markup already.
+    finalize=lambda value: value if hasattr(value, "__html__") else printable(str(value)),
+)
+_TEMPLATES.filters["commas"] = lambda number: f"{round(number):,}"
+for _function in clock_text, latency_text, pace_text, rate_text, remedy, resources, zip:
+    _TEMPLATES.globals[_function.__name__] = _function
