@@ -86,7 +86,8 @@ class Position(Control):
 
 
 class Stepper(Control):
-    """See `Nest.track`. It moves by additions, so that no address needs a multiplier."""
+    """A sum of a nest's positions times `strides`, as `Nest.track` describes it. It moves by
+    additions, so that no address needs a multiplier."""
 
     name: str
     nest: Nest
@@ -96,7 +97,7 @@ class Stepper(Control):
     modulus: int
 
     def change(self, level: int | None) -> int:
-        """What it gains when this level counts and those inside it wrap. With None, all wrap."""
+        """What it adds when this level counts up and those inside it wrap. With None, all wrap."""
         inside = range(0 if level is None else level + 1, len(self.strides))
         gain = self.drift if level is None else self.strides[level]
         gain -= sum(self.strides[n] * (self.nest.counts[n] - 1) for n in inside)

@@ -1,4 +1,4 @@
-"""What all of a kernel's nodes share, and the lanes that make copies of them."""
+"""The base class of a kernel's nodes, and the lane axes along which hardware is copied."""
 
 from __future__ import annotations
 

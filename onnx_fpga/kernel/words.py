@@ -62,14 +62,14 @@ class Run(Word):
 
 
 class Slot(Word):
-    """See `Word.pick`."""
+    """One of the equal parts of a word, chosen at run time by its `number`."""
 
     word: Word
     number: Scalar
 
 
 class Fit(Word):
-    """See `Word.to`."""
+    """The same lanes with another range, which they are known to lie in."""
 
     word: Word
 

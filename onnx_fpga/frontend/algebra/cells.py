@@ -72,8 +72,8 @@ class Direction:
         return states if valid is None else [where(valid, *pair) for pair in zip(states, old)]
 
     def run(self, update: Update, drives: Sequence[Value], matrices: Sequence[Value]) -> States:
-        """With several matrices a step has a phase for each, and the phase's number is one more
-        drive."""
+        """Runs the cell over all steps. `drives` are its inputs that do not depend on its state.
+        With several matrices, a step has a phase for each, whose number is one more drive."""
         if self.x.shape[0] == 1:
             new = self._one_step(update, drives, matrices)
             return new[0], [pick(state, 0, 0) for state in new]
