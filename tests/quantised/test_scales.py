@@ -70,11 +70,11 @@ def test_blocked_weights_stay_narrow(block, quantised):
 @pytest.mark.parametrize("is_exact", [False, True])
 def test_16_bits_need_few_samples(activation, is_exact, monkeypatch):
     """With powers of two for scales, the reference has no rounding errors and many ties."""
-    points, evaluate = [], Staircase.evaluate
+    points, uncounted = [], Staircase.evaluate
 
     def counting(self, channel, inputs):
         points.append(len(channel))
-        return evaluate(self, channel, inputs)
+        return uncounted(self, channel, inputs)
 
     monkeypatch.setattr(Staircase, "evaluate", counting)
     model = parse_model(
