@@ -87,11 +87,10 @@ class Cache(Pair):
         buffer = Buffer(word_type(result), self.row_words, tables * runs, bits)
         turns = Turns(tables, tables, rotates=entries * op.rotates)
         new = Rows(indices, stored, [*zip(op.new_rows, (0, stored) if op.share else (stored, 0))])
-        store = Store(
-            target, buffer, rows, [(tables, runs), (runs + op.new_rows.size, 0)], turns, new
-        )
+        passes = (tables, runs), (runs + op.new_rows.size, 0)
+        store = Store(target, rows, buffer, passes, turns, new)
         order = (tables, runs), (batch, stored), (entries, int(not op.rotates))
-        return Halves(store, Load(target, buffer, result, order, turns), tables + 1, tables + 1)
+        return Halves(store, Load(target, result, buffer, order, turns), tables + 1, tables + 1)
 
     @property
     def _round_period(self) -> int:
@@ -148,10 +147,8 @@ class Overwrite(Engine):
         cache, op, start = self.cache, self.cache.op, self.cache.new_words + SAFE_DISTANCE
         (batch, entries, _), words = op.table, cache.row_words
         tick = kernel.cycle("tick", self.period // cache.tables)
-        ram, count = (
-            Ram("rows", word_type(self.outputs[0]), cache.new_words),
-            op.input_shapes[0].size,
-        )
+        ram = Ram("rows", word_type(self.outputs[0]), cache.new_words)
+        count = op.input_shapes[0].size
         with kernel.when(within(tick, 0, cache.new_words)):
             nest = kernel.nest("new", [count, cache.new_words // count])
             with kernel.when(nest.first([1])):

@@ -7,8 +7,6 @@ DRAM holds runs in the engine's order, or after the Load.
 Here an order is a list of `Loop`s whose `step` is a distance in the tensor's own stream.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

@@ -175,3 +175,22 @@ class Engine(ABC):
         )
         used = sum(fifos, self.cost)
         return used._replace(dsps=math.ceil(used.dsps))  # Kernels cannot share a DSP.
+
+
+@dataclass(frozen=True, eq=False)
+class Relay(Engine):
+    """An engine that moves one word of a stream in each step. By default it passes the word on."""
+
+    stream: Stream
+
+    @property
+    def inputs(self) -> Sequence[Stream]:
+        return [self.stream]
+
+    @property
+    def outputs(self) -> Sequence[Stream]:
+        return [self.stream]
+
+    @property
+    def period(self) -> int:
+        return self.stream.words

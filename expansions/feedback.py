@@ -1,12 +1,10 @@
 """Delay and Carry: the kernels that stand where a value comes back. Their input FIFO holds it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnx_fpga.expansions.engine import Engine
+from onnx_fpga.expansions.engine import Relay
 from onnx_fpga.expansions.feeding import Feed, Ports
 from onnx_fpga.expansions.node_engine import NodeEngine, TiledEngine
 from onnx_fpga.expansions.queue import BLOCK_SHARE, Queue
@@ -65,10 +63,8 @@ class Delay(TiledEngine):
         return self.resources([self.frames * self.period]), 0
 
     def compute(self, kernel: KernelBuilder, ports: Ports) -> None:
-        kind, is_filled = (
-            element_type(self.node.output),
-            kernel.since_reset(self.frames * self.period),
-        )
+        kind = element_type(self.node.output)
+        is_filled = kernel.since_reset(self.frames * self.period)
         ports.write(or_zeros(kernel, is_filled, lambda: ports.read(0).to(kind)))
 
 
@@ -114,10 +110,9 @@ class Carry(TiledEngine):
 
 
 @dataclass(frozen=True, eq=False)
-class LinkEnd(Engine):
+class LinkEnd(Relay):
     """Stands for one end of a link during the search. `join_links` then puts a channel there."""
 
-    stream: Stream
     is_source: bool
 
     @property
@@ -127,10 +122,6 @@ class LinkEnd(Engine):
     @property
     def outputs(self) -> Sequence[Stream]:
         return [self.stream] if self.is_source else []
-
-    @property
-    def period(self) -> int:
-        return self.stream.words
 
     @cached_property
     def footprint(self) -> tuple[Resources, float]:

@@ -4,8 +4,6 @@ A word comes from the channel itself if the orders match, from a ROM for a const
 from a ring buffer. A constant or a tensor that lies in DRAM comes on a channel, from its suppliers.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass

@@ -4,8 +4,6 @@ Both split the trees into lanes. In each step a lane finds the leaf of one tree,
 leaf's values, and the lanes' values are combined.
 """
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

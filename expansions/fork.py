@@ -3,27 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from onnx_fpga.expansions.engine import Engine
+from onnx_fpga.expansions.engine import Relay
 from onnx_fpga.ir.stream import Stream
 from onnx_fpga.kernel.builder import KernelBuilder
 
 
 @dataclass(frozen=True, eq=False)
-class Fork(Engine):
-    stream: Stream
+class Fork(Relay):
     copies: int
-
-    @property
-    def inputs(self) -> Sequence[Stream]:
-        return [self.stream]
 
     @property
     def outputs(self) -> Sequence[Stream]:
         return [self.stream] * self.copies
-
-    @property
-    def period(self) -> int:
-        return self.stream.words
 
     def is_paced_by(self, stream: Stream) -> bool:
         return True

@@ -1,7 +1,5 @@
 """Map: any elementwise formula, with broadcasting."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """MatVec: a stream of vectors times a matrix of weights. With a window, it is a convolution."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Pair: two kernels around one buffer, which the search and the timetable see as one engine."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
@@ -51,9 +49,8 @@ class Pair(Engine):
     @cached_property
     def cost(self) -> Resources:
         first, second, forwards, backwards = self.halves
-        fifos = [(x, forwards) for x in first.outputs] + [
-            (x, backwards) for x in second.outputs[1:]
-        ]
+        fifos = [(x, forwards) for x in first.outputs]
+        fifos += [(x, backwards) for x in second.outputs[1:]]
         between = (self.target.channel_cost(word_type(stream), depth) for stream, depth in fifos)
         return sum(between, first.cost + second.cost)
 

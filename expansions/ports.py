@@ -1,13 +1,11 @@
 """Reader and Writer: a model's inputs and outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
-from onnx_fpga.expansions.engine import Engine, Knobs
+from onnx_fpga.expansions.engine import Knobs, Relay
 from onnx_fpga.hardware.banks import NARROWEST_BEAT_BITS
 from onnx_fpga.hardware.blocks.buffer import DramAccess, beat_for
 from onnx_fpga.hardware.blocks.feeds import stream_of
@@ -22,11 +20,9 @@ from onnx_fpga.kernel.types import WordType
 
 
 @dataclass(frozen=True, eq=False)
-class _Port(Engine):
+class _Port(Relay):
     """In DRAM, a beat is at least a port wide, and holds as many whole words as fit. Frames follow
     each other with no gap."""
-
-    stream: Stream
 
     @classmethod
     def candidates(cls, target: Target, tensor: Tensor) -> Iterator[Self]:
@@ -54,19 +50,11 @@ class _Port(Engine):
     def knobs(self) -> Knobs:
         return {"lanes": self.stream.lanes}
 
-    @property
-    def period(self) -> int:
-        return self.stream.words
-
 
 class Reader(_Port):
     @property
     def inputs(self) -> Sequence[Stream]:
         return []
-
-    @property
-    def outputs(self) -> Sequence[Stream]:
-        return [self.stream]
 
     def expand(self, kernel: KernelBuilder) -> None:
         word = kernel.input(WordType(self.dram.beat.element, self.stream.lanes))
@@ -74,10 +62,6 @@ class Reader(_Port):
 
 
 class Writer(_Port):
-    @property
-    def inputs(self) -> Sequence[Stream]:
-        return [self.stream]
-
     @property
     def outputs(self) -> Sequence[Stream]:
         return []

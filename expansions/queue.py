@@ -1,13 +1,12 @@
 """Queue: a stream that goes through DRAM, block by block."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+from onnx_fpga.expansions.engine import Relay
 from onnx_fpga.expansions.pair import Halves, Pair
 from onnx_fpga.expansions.transfers import Load, Store, Turns
 from onnx_fpga.hardware.blocks.buffer import Buffer, Order
@@ -22,7 +21,7 @@ BLOCK_SHARE = 1 / 16
 
 
 @dataclass(frozen=True, eq=False)
-class Queue(Pair):
+class Queue(Pair, Relay):
     """It holds at least `capacity` words. A block is stored in order, and loaded in runs of `run`
     words, which follow `order`. With no order, a block is one run and the queue is a FIFO.
 
@@ -30,7 +29,6 @@ class Queue(Pair):
     `result` then has the type of the Delay's.
     """
 
-    stream: Stream
     capacity: int
     run: int = 1
     order: Order = ()
@@ -57,24 +55,18 @@ class Queue(Pair):
 
     @cached_property
     def halves(self) -> Halves:
-        target, blocks, runs = (
-            self.target,
-            self.stream.words // self._block,
-            self._block // self.run,
-        )
+        target = self.target
+        blocks = self.stream.words // self._block
+        runs = self._block // self.run
         # Room for the words on their way to and from DRAM, and for a block at either end.
         slots = ceil_div(self.capacity + 3 * target.dram_latency, self._block) + 2
         if self.delay:
             slots += -slots % blocks
         turns, counted = Turns(blocks, slots, self.delay), blocks if self.delay else slots
         buffer = Buffer(word_type(self.stream), self.run, slots * runs, target.board.dram_port_bits)
-        store = Store(target, buffer, self.stream, [(counted * runs, 1)], turns)
-        load = Load(target, buffer, self.outputs[0], [(counted, runs), *self.order], turns)
+        store = Store(target, self.stream, buffer, [(counted * runs, 1)], turns)
+        load = Load(target, self.outputs[0], buffer, [(counted, runs), *self.order], turns)
         return Halves(store, load, slots + 1, slots + 1)
-
-    @property
-    def inputs(self) -> Sequence[Stream]:
-        return [self.stream]
 
     @property
     def outputs(self) -> Sequence[Stream]:

@@ -1,7 +1,5 @@
 """Recurrent: the state loop of RNN, GRU and LSTM."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Reduce: sums, products, minima and maxima over neighbouring axes, and so every pool."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property

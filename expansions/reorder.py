@@ -1,7 +1,5 @@
 """Reorder: any view, transpose or reshape, replayed from a ring buffer."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 

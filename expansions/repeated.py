@@ -1,7 +1,5 @@
 """Repeated: any engine, run several times in each frame."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,11 +16,9 @@ from onnx_fpga.kernel.cost import Resources
 def repeated(engine: Engine, rounds: int) -> Engine:
     if rounds == 1:
         return engine
-    return (
-        engine.in_loop(rounds)
-        if isinstance(engine, Pair)
-        else Repeated(engine.target, engine, rounds)
-    )
+    if isinstance(engine, Pair):
+        return engine.in_loop(rounds)
+    return Repeated(engine.target, engine, rounds)
 
 
 def _lengthened(stream: Stream, rounds: int) -> Stream:

@@ -1,7 +1,5 @@
 """Route: slices and padding by counters alone, with no buffer."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Scan: running sums and products."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -30,13 +28,8 @@ class Scan(TiledEngine):
     def candidates(cls, target: Target, node: Node) -> Iterator[NodeEngine]:
         if isinstance(op := node.op, ops.Scan):
             for (lanes,) in tiles(op.source[2:]):
-                space = Space(op.source, (1, 1, lanes))
-                yield cls(
-                    target,
-                    node,
-                    resting_spaces(space, _LENGTH, op.combiner, node.output.dtype)[-1],
-                    op,
-                )
+                space, dtype = Space(op.source, (1, 1, lanes)), node.output.dtype
+                yield cls(target, node, resting_spaces(space, _LENGTH, op.combiner, dtype)[-1], op)
 
     def compute(self, kernel: KernelBuilder, ports: Ports) -> None:
         (_, rounds, folds), combiner = self.space.counts, self.op.combiner

@@ -1,7 +1,5 @@
 """Scatter: updates rows of a table at run-time indices."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

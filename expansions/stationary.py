@@ -4,8 +4,6 @@ The "weights" are the right operand. They may lie in a ROM, stream from DRAM, or
 time, as the keys and values of attention are.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property

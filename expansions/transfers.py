@@ -13,7 +13,7 @@ from functools import cached_property
 
 import numpy as np
 
-from onnx_fpga.expansions.engine import Engine
+from onnx_fpga.expansions.engine import Relay
 from onnx_fpga.hardware.blocks.buffer import Buffer, DramAccess, Order
 from onnx_fpga.hardware.blocks.feeds import nearest_row, or_zeros, stream_of, word_type
 from onnx_fpga.hardware.targets import Target
@@ -64,18 +64,13 @@ class Turns:
 
 
 @dataclass(frozen=True, eq=False)
-class _Transfer(Engine):
+class _Transfer(Relay):
     buffer: Buffer
-    stream: Stream
     order: Order
 
     @cached_property
     def dram(self) -> DramAccess:
         return self.buffer.access(self.stream.words, self.order)
-
-    @property
-    def period(self) -> int:
-        return self.stream.words
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +91,7 @@ class Load(_Transfer):
         run = walk.visits // Shape(loop.count for loop in outer).size
         bits = target.board.dram_port_bits
         buffer = Buffer(word_type(stream), run, runs.size, bits, lambda: walk.words_of(values))
-        return Load(target, buffer, stream, order)
+        return Load(target, stream, buffer, order)
 
     @property
     def inputs(self) -> Sequence[Stream]:

@@ -1,7 +1,5 @@
 """Unrolled: a product that takes whole rows in each step, so that its weights are wires."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace

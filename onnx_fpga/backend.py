@@ -4,8 +4,6 @@
 the shapes of its inputs and the values of those that set a shape.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """The compiler's steps, in their order."""
 
-from __future__ import annotations
-
 import gc
 from collections import Counter
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """A design, and the two ways to get one: compile a model, or load a folder."""
 
-from __future__ import annotations
-
 import copy
 import os
 import warnings

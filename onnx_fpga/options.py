@@ -1,8 +1,6 @@
 """The options of a compilation. Every function and command that compiles a model takes these."""
 
 # ruff: noqa: RUF009  `_option` gives a dataclass field.
-from __future__ import annotations
-
 import difflib
 import functools
 import inspect

@@ -1,7 +1,5 @@
 """From a PyTorch module to a design, through PyTorch's own ONNX exporter."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

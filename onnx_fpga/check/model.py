@@ -1,7 +1,5 @@
 """What the rules see of a function: its variables, and each operation with its surroundings."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 

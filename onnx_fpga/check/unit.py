@@ -1,7 +1,5 @@
 """Reads a source into functions: resolves names, types expressions and lists operations."""
 
-from __future__ import annotations
-
 from collections import ChainMap
 from dataclasses import dataclass, field
 

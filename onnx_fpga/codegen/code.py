@@ -1,7 +1,5 @@
 """A finished design's code, in any language. Each part is made when it is first needed."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property

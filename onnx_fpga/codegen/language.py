@@ -1,7 +1,5 @@
 """What a back end provides: it prints each kernel, and then puts the printed kernels together."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """What a host needs to know to launch a design. It is read off the SDFG."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

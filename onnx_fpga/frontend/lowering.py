@@ -1,7 +1,5 @@
 """Walks ONNX graphs and functions, and turns each node into primitives."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 from collections import ChainMap

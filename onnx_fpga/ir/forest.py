@@ -1,7 +1,5 @@
 """Forest: the primitive for decision trees, on integers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

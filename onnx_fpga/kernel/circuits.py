@@ -1,7 +1,5 @@
 """Circuits: pure functions that are written once, and that many nodes can use."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, wraps

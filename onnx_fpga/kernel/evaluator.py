@@ -1,7 +1,5 @@
 """Runs a kernel's control without any data, many steps at a time."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from functools import reduce

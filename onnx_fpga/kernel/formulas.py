@@ -1,7 +1,5 @@
 """Turns the graph's formulas into circuits, with each integer as narrow as its range allows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """The typed kernel, from which every language is printed and every figure computed."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import TypeVar
 

@@ -5,8 +5,6 @@ renamed freely, since a record's keys stand for the fields in their order. A new
 default and a new key. Any other change needs a new format, with a step in `migrations`.
 """
 
-from __future__ import annotations
-
 import base64
 import dataclasses
 from functools import partial

@@ -3,8 +3,6 @@
 No emulator can see a broken promise, since it finishes one step before it starts the next.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field

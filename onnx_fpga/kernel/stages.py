@@ -4,8 +4,6 @@ Control is in stage 0, and a step waits for its channels in stage 1. From there 
 Logic is chained within a stage for as long as its delays fit the clock.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple

@@ -4,8 +4,6 @@ Format 1 holds its kernels only as OpenCL. Format 2 adds C, and typed kernels in
 Format 3 has them in a file of its own, and holds the Verilog.
 """
 
-from __future__ import annotations
-
 import json
 import math
 from collections import defaultdict

@@ -4,11 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from onnx_fpga.codegen.simulator.language import (
-    TASK_PARAMETERS,
-    SimulatorC,
-    simulator_source,
-)
+from onnx_fpga.codegen.simulator.language import TASK_PARAMETERS, SimulatorC, simulator_source
 from onnx_fpga.codegen.sycl.language import CONSTANTS, DRAM_FENCE, KERNELS, PIPE_FENCE, pipe
 
 _OPENCL_AS_C = """\

@@ -1,7 +1,5 @@
 """Writes RNN, GRU and LSTM as a Scan of plain ops, whose tensors can then be quantised."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Compares quantised models with the float one, and with the goals."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from numbers import Real
 

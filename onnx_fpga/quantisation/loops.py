@@ -5,8 +5,6 @@ of its outputs. Whatever depends on a loop's `Enter` nodes lies inside it. Where
 the place of floats, the attribute `to` gives their type.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, repeat

@@ -1,7 +1,5 @@
 """Decides which tensors become fixed point, and which of the user's widths each one takes."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import onnx

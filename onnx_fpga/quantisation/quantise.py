@@ -1,7 +1,5 @@
 """From a float model and a few samples to a design in int8, or in fixed point of any width."""
 
-from __future__ import annotations
-
 import contextlib
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence

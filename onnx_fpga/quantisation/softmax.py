@@ -3,8 +3,6 @@
 The form is in the model, so any ONNX runtime gives the same bits as the design.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """The widths that a user gives, and a search for those left open."""
 
-from __future__ import annotations
-
 import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence

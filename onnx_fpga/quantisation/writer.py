@@ -1,7 +1,5 @@
 """Writes a network in fixed point, as ONNX's QuantizeLinear and DequantizeLinear."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache

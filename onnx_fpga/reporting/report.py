@@ -1,7 +1,5 @@
 """A design's estimated speed and size."""
 
-from __future__ import annotations
-
 import json
 import operator
 from collections.abc import Callable, Sequence

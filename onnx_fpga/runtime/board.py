@@ -1,7 +1,5 @@
 """Runs a design's bitstream on an FPGA board."""
 
-from __future__ import annotations
-
 import hashlib
 from collections import deque
 from collections.abc import Sequence

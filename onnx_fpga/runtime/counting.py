@@ -1,7 +1,5 @@
 """Counts cycles by running the generated kernels."""
 
-from __future__ import annotations
-
 import math
 
 from onnx_fpga.codegen.program import Program

@@ -1,7 +1,5 @@
 """Runs a design on Intel's FPGA emulator."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Checks a user's arrays, and moves frames between them and the kernels' buffers."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np

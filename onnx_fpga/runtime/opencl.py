@@ -1,7 +1,5 @@
 """The host code that the emulator and a board share."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager

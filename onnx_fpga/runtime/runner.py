@@ -1,7 +1,5 @@
 """What all runners share: splitting any number of frames into launches."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor

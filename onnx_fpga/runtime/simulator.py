@@ -1,7 +1,5 @@
 """The simulator: the generated kernels, compiled as C by the system's compiler."""
 
-from __future__ import annotations
-
 import ctypes
 import os
 import platform

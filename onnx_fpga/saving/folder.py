@@ -6,8 +6,6 @@ change, since our readers look in `.incoming` first. All old files then go befor
 up, so that other readers too never find some of each.
 """
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import json

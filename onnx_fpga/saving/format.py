@@ -1,7 +1,5 @@
 """The files of a saved design."""
 
-from __future__ import annotations
-
 import io
 import json
 from collections.abc import Mapping

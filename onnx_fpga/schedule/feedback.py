@@ -4,8 +4,6 @@ The search gives every layer the same frame time. A layer in a loop must fit all
 that time, and the layers on a cycle work one after another, so they share it.
 """
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence

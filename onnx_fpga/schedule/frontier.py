@@ -1,7 +1,5 @@
 """The designs that a chip has room for, by frame time."""
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
@@ -79,10 +77,8 @@ class Frontier:
                 aluts += _SPILLING * spill.aluts
                 traffic += _SPILLING * bits / 8
         room = self.room
-        blocks, aluts = (
-            min(blocks, room.ram_blocks * _MOST_KEPT),
-            min(aluts, room.aluts * _MOST_KEPT),
-        )
+        blocks = min(blocks, room.ram_blocks * _MOST_KEPT)
+        aluts = min(aluts, room.aluts * _MOST_KEPT)
         return Amounts(0, blocks, aluts, traffic, 0)
 
     def least_dsps(self, budget: float) -> dict[Layer, float]:

@@ -1,7 +1,5 @@
 """Layers: the nodes and ports that have parallelism to choose, and their options."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence

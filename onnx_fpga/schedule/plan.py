@@ -1,7 +1,5 @@
 """The cheapest choice of options that takes at most a given number of cycles a frame."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Sequence

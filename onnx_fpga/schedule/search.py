@@ -5,8 +5,6 @@ grows. So bisection finds the least time that a budget allows, exactly. If the d
 large for the chip in another way, slower ones are tried, with more options.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace

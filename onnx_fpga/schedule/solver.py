@@ -1,7 +1,5 @@
 """Picks one option for each layer: a multiple-choice knapsack with costs on edges, for HiGHS."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Spreads a sweep's points over an executor, and records each result as it comes."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Callable, Generator, Mapping, Sequence

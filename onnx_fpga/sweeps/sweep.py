@@ -1,7 +1,5 @@
 """The results of a sweep, as a table, CSV and plot."""
 
-from __future__ import annotations
-
 import csv
 import io
 import os

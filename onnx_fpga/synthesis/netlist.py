@@ -1,7 +1,5 @@
 """Finds the kernel that each cell of a flattened netlist came from."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter, deque
 from collections.abc import Mapping

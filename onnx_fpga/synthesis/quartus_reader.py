@@ -3,8 +3,6 @@
 A build is the files that share a name, such as top.fit.summary and top.sta.rpt. Any may be absent.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What Quartus made of a design."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
 from typing import Any
 

@@ -3,8 +3,6 @@
 It leaves `quartus.json` alone, which real builds write as invalid JSON or as a placeholder.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import re

@@ -1,7 +1,5 @@
 """Synthesises a design's Verilog with Yosys, and routes it with nextpnr."""
 
-from __future__ import annotations
-
 import json
 import math
 import sys
@@ -19,13 +17,7 @@ from onnx_fpga.progress import waiting
 from onnx_fpga.reporting.report import LayerReport, Report, kernel_rows
 from onnx_fpga.synthesis.netlist import Netlist, instance_owners
 from onnx_fpga.synthesis.tools import package_version
-from onnx_fpga.synthesis.yosys_result import (
-    Cells,
-    Estimate,
-    KernelCells,
-    Route,
-    YosysSynthesis,
-)
+from onnx_fpga.synthesis.yosys_result import Cells, Estimate, KernelCells, Route, YosysSynthesis
 
 # Each tool has a process of its own, since it ends the one that it fails in.
 _YOSYS = "import sys; from pyosys import libyosys as y; y.run_pass(sys.argv[1], y.Design())"

@@ -1,7 +1,5 @@
 """What Yosys made of a design's Verilog."""
 
-from __future__ import annotations
-
 from dataclasses import asdict, dataclass
 from typing import Any
 

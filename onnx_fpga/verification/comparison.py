@@ -1,7 +1,5 @@
 """How far a design's tensors are from a reference's."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -14,7 +14,7 @@ from onnx_fpga.compiler import graph_passes
 from onnx_fpga.frontend import import_model
 from onnx_fpga.hardware.targets import find_target
 from onnx_fpga.ir.shape import divisors
-from onnx_fpga.transformations import sharing
+from onnx_fpga.schedule import forms
 from onnx_fpga.transformations.graph.forms import tiling
 
 CONVOLUTION = parse_model(
@@ -124,7 +124,7 @@ ENDINGS = ["GlobalAveragePool(f)", "Conv(f, down2)", "MaxPool<kernel_shape = [2,
 def far_too_large(monkeypatch):
     monkeypatch.setattr(tiling, "_LEAST_LOAD", 0)
     monkeypatch.setattr(tiling, "MANY_WEIGHTS", 2**12)
-    monkeypatch.setattr(sharing, "_BUSY_TILES", 0)
+    monkeypatch.setattr(forms, "_BUSY_ENOUGH", 0)
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
@@ -132,7 +132,7 @@ def far_too_large(monkeypatch):
 def test_tiles_keep_the_results(side, ending, far_too_large):
     model, target = residual_network(side, ending), find_target("opencl", SMALL_CHIP)
     passes = graph_passes(import_model(model), target)
-    graph = transformed(model, *passes, lambda graph: tiling.tile_wide_tensors(graph, target.board))
+    graph = transformed(model, *passes, lambda graph: tiling.tile_wide_tensors(graph, target))
     tiles = [node.op.tile for node in graph.nodes if getattr(node.op, "tile", None)]
     assert len(tiles) == 2 and (tiles[0].rows < side * side) == (side == 16)
 

@@ -1,7 +1,5 @@
 """Makes a pipeline's cycles run, and sizes its FIFOs around them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 

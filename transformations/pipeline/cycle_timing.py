@@ -210,10 +210,8 @@ class _Timetable:
         depths = {}
         for c in self._inner:
             taken = self.read[c][_LAST] + self._lag(c) * self.time
-            runs, words = (
-                level(self.sent[c][_FIRST], taken, self.time).most,
-                c.stream.words // rounds,
-            )
+            runs = level(self.sent[c][_FIRST], taken, self.time).most
+            words = c.stream.words // rounds
             # What a Delay keeps must all fit when a launch ends.
             kept = self._lag(c) * words * (rounds == 1 or self._lag(c) > 1)
             depths[c] = max(runs * _run_length(words), kept) + SLACK

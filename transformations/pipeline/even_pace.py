@@ -1,8 +1,6 @@
 """A timetable for frames that are too long to time word by word. Every kernel spreads its steps
 evenly over the frame time, so only when it starts is left to find."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -49,11 +47,9 @@ class EvenPace:
         starts: dict[Instance, float] = {}
 
         def level(channel: Channel) -> tuple[int, int]:
-            write, read, rate = (
-                writes[channel],
-                reads[channel],
-                channel.stream.words / pipeline.period,
-            )
+            write = writes[channel]
+            read = reads[channel]
+            rate = channel.stream.words / pipeline.period
             least = starts[read.kernel] - starts[write.kernel] - gaps[channel]
             most = least + write.latest - write.earliest + read.latest - read.earliest
             most += latency(write.kernel) * pipeline.target.reserves_room

@@ -1,7 +1,5 @@
 """FIFO depths, from a timetable on which every kernel keeps the bottleneck's frame rate."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace

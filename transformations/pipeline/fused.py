@@ -1,7 +1,5 @@
 """Fused: several engines in one kernel, with wires in place of the FIFOs between them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -14,10 +14,8 @@ def insert_gearboxes(pipeline: Pipeline) -> Pipeline:
         for port, (channel, wanted) in enumerate(zip(instance.inputs, instance.engine.inputs)):
             if channel.stream != wanted:
                 inputs[port] = Channel(wanted)
-                job, gearbox = (
-                    f"gearbox{port + 1 if port else ''}",
-                    Gearbox(pipeline.target, channel.stream, wanted),
-                )
+                job = f"gearbox{port + 1 if port else ''}"
+                gearbox = Gearbox(pipeline.target, channel.stream, wanted)
                 instances.append(instance.helper(job, gearbox, [channel], [inputs[port]]))
         instances.append(replace(instance, inputs=tuple(inputs)))
     return replace(pipeline, instances=tuple(instances))

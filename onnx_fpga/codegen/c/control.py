@@ -1,7 +1,5 @@
 """Prints a kernel's counters and conditions as C."""
 
-from __future__ import annotations
-
 from onnx_fpga.codegen.c.syntax import c_type
 from onnx_fpga.codegen.c.values import Span, ValuePrinter
 from onnx_fpga.codegen.text import indented

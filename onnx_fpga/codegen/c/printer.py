@@ -1,7 +1,5 @@
 """Prints a kernel as one C function with one flat loop."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 from onnx_fpga.codegen.c import syntax

@@ -4,8 +4,6 @@ A value goes in the outermost block that can hold it, so nothing is computed onc
 that does not vary with the lane.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace

@@ -1,7 +1,5 @@
 """Makes the SDFG of a design: one state, in which all kernels run at once."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import dace

@@ -1,7 +1,5 @@
 """The Intel FPGA code generator: our target in DaCe, which has none of its own."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import dace

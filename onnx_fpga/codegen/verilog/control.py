@@ -4,8 +4,6 @@ Each part's counters run a step or two ahead, in stage 0. What they decide waits
 the step's channels are ready. They learn of a wait a cycle late, so the handshake drives none.
 """
 
-from __future__ import annotations
-
 from onnx_fpga.codegen.text import indented
 from onnx_fpga.codegen.verilog.datapath import Datapath
 from onnx_fpga.codegen.verilog.module import Bits, Literal, Signal, number, vector

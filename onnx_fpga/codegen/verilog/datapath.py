@@ -1,7 +1,5 @@
 """Prints values as pipelined logic. Each is made in its stage, and delayed for later readers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ Every step that reaches the access joins a queue, with all that its later stages
 queue once its beat has come, or has been stored.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from onnx_fpga.codegen.language import Site

@@ -5,8 +5,6 @@ data flows. But a stream has no end, so a part may finish a frame alone once the
 has finished that frame, and the leader later gains its lead back alone.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from dataclasses import dataclass
 

@@ -4,8 +4,6 @@ A step starts once its inputs have a word and its outputs have room, which it re
 nothing waits, so the datapath has no enable, and a step that cannot start is a bubble.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 
 from onnx_fpga.codegen.language import Site

@@ -1,7 +1,5 @@
 """Prints the top module: the kernels, the FIFOs between them, and the design's ports."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 from onnx_fpga.codegen.language import Listing, PortArray, Site

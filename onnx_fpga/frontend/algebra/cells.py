@@ -1,8 +1,6 @@
 """The cells of RNN, GRU and LSTM: one product for the inputs of all steps, then a state loop. A
 single step needs no loop, and is plain products."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeAlias

@@ -8,8 +8,6 @@ primitives is then of one of three kinds:
 - it depends on data that changes, and stays in the loop.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias

@@ -1,7 +1,5 @@
 """The sliding windows of convolution and pooling."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -3,8 +3,6 @@
 Integer sums are exact in any order, and take a small part of the logic of float ones.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """RNN, GRU and LSTM: their directions, activations and sequence lengths."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace

@@ -10,15 +10,7 @@ from onnx_fpga.frontend.algebra import integer_statistics, tensors
 from onnx_fpga.frontend.algebra.integers import per_tensor
 from onnx_fpga.frontend.algebra.tensors import checked_axis, iota, reduce
 from onnx_fpga.frontend.registry import built_in
-from onnx_fpga.frontend.values.value import (
-    Value,
-    apply,
-    emit,
-    integer,
-    integers,
-    where,
-    widened,
-)
+from onnx_fpga.frontend.values.value import Value, apply, emit, integer, integers, where, widened
 from onnx_fpga.ir.ops import Combiner, Scan
 from onnx_fpga.ir.types import FLOAT32, FLOAT64, INT64
 

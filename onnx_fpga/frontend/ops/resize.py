@@ -1,7 +1,5 @@
 """Resize and Upsample, one axis at a time."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A vector times a constant matrix, as shifts and additions at their least widths."""
 
-from __future__ import annotations
-
 import heapq
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The ways to unroll the axes that a product sums over: a window's taps, and its channels."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The addresses that a ring must serve when an engine walks over a view of its stream."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property

@@ -4,8 +4,6 @@ Under a convolution it is the line buffer, and holds a few rows. Under a transpo
 frames. Loading and reading both run at a fixed pace, so its size follows from the addresses.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -84,10 +82,8 @@ class Ring:
             replace(loop, count=loop.count // piece, step=piece) if n == level else loop
             for n, loop in enumerate(walk.lanes)
         )
-        nest, pieces = (
-            kernel.nest("at", [loop.count for loop in walk.loops]),
-            self.word.lanes // piece,
-        )
+        nest = kernel.nest("at", [loop.count for loop in walk.loops])
+        pieces = self.word.lanes // piece
         wrapping = gather.view.source.size // piece, self.depth * pieces
         address = _Follower(kernel, nest, walk, gather.address, "address", piece, *wrapping)
         guards = [(_Follower(kernel, nest, walk, g.index, "place"), g.limit) for g in gather.guards]

@@ -6,8 +6,6 @@ new term. That repeats until no pair occurs twice. It is Hartley's common subexp
 elimination, limited so that no column gets deeper than a balanced tree of the longest.
 """
 
-from __future__ import annotations
-
 import heapq
 from collections import Counter
 from collections.abc import Iterator

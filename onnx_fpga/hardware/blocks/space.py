@@ -1,7 +1,5 @@
 """An engine's iteration space, and the ways to unroll it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager

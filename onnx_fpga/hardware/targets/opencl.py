@@ -5,8 +5,6 @@ and conversions; `tests/check/test_aoc_reports.py` holds the rules against them.
 and all latencies are unconfirmed.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """What the compiler asks of a target. Costs and latencies, and so the schedule, belong to it."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar

@@ -3,8 +3,6 @@
 Each reduces its argument, and reads a smooth function off a table of parabolas in fixed point.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -4,8 +4,6 @@ Arithmetic takes a subnormal argument as zero, and gives zero for a subnormal re
 and rounding to integers are exact for subnormals too.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import cache
 

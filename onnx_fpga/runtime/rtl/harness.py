@@ -1,7 +1,5 @@
 """The files that join an exported design to the test bench, `bench.cpp`."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from onnx_fpga.codegen.integration.block import Block, Stream

@@ -1,7 +1,5 @@
 """The RTL runner: the exported Verilog under Verilator, driven through its ports."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

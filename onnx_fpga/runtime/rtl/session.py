@@ -1,7 +1,5 @@
 """A running test bench. The design in it keeps its state for as long as the session lasts."""
 
-from __future__ import annotations
-
 import subprocess
 import tempfile
 import weakref

@@ -1,7 +1,5 @@
 """Finds Verilator, and builds a design and its test bench into one program."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -1,7 +1,5 @@
 """The board runner of a design for Verilog."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Keeps history that only shifts in delay lines, so that a frame moves only what it uses."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import pairwise

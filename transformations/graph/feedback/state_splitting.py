@@ -1,7 +1,5 @@
 """Gives each part of a packed state a link of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple

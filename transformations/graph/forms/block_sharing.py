@@ -1,7 +1,5 @@
 """Turns stacks of like blocks into loops, so that one block's hardware serves them all."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -61,8 +59,8 @@ class _Sharing:
         graph = replace(self._graph, inputs=tuple(self._inputs), outputs=tuple(self._outputs))
         # The loop takes the place of the first block.
         place = min(n for n, node in enumerate(graph.nodes) if node.output is repeat.results[0])
-        kept = [[x for x in run if x.output not in picks] for run in _halves(graph.nodes, place)]
-        graph = graph.rebuilt([*kept[0], *self._nodes, *kept[1]], picks)
+        nodes = *graph.nodes[:place], *self._nodes, *graph.nodes[place:]
+        graph = graph.rebuilt([node for node in nodes if node.output not in picks], picks)
         return graph.reordered(graph.nodes)
 
     def _add(self, op: Op, inputs: Sequence[Tensor], like: Column) -> Tensor:
@@ -107,7 +105,3 @@ class _Sharing:
         nodes = [self._graph.producers[tensor] for tensor in column]
         inputs = tuple(self._shared[own] for own in paired_columns(nodes))
         return shared_layer(nodes, inputs, self._shared[column])
-
-
-def _halves(nodes: Sequence[Node], place: int) -> tuple[Sequence[Node], Sequence[Node]]:
-    return nodes[:place], nodes[place:]

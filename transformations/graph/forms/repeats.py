@@ -4,8 +4,6 @@ The blocks are walked side by side, backwards from their results. A *column* hol
 of every block.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace

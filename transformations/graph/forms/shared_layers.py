@@ -1,7 +1,5 @@
 """Makes one layer of the like layers of several blocks."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -15,9 +13,7 @@ from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import BOOL, INT32, Array, DType
 from onnx_fpga.transformations.graph.feedback.round_constants import versioned
 from onnx_fpga.transformations.graph.forms.formula_merging import merge_formulas
-from onnx_fpga.transformations.graph.forms.repeats import (
-    paired_inputs,
-)
+from onnx_fpga.transformations.graph.forms.repeats import paired_inputs
 
 
 def _bits(values: Array) -> tuple[DType, bytes]:

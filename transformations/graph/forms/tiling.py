@@ -1,7 +1,5 @@
 """Sends wide tensors tile by tile, column after column, in networks far larger than the chip."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Elementwise fusion."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from onnx_fpga.ir.formula import Formula

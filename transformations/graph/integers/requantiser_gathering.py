@@ -5,10 +5,7 @@ from dataclasses import replace
 from onnx_fpga.ir.graph import Graph, Node, Tensor
 from onnx_fpga.ir.ops import Map
 from onnx_fpga.transformations.graph.fusion.elementwise_fusion import fuse_elementwise
-from onnx_fpga.transformations.graph.integers.requantisation import (
-    is_quantiser,
-    reads_integers,
-)
+from onnx_fpga.transformations.graph.integers.requantisation import is_quantiser, reads_integers
 
 
 def gather_requantisers(graph: Graph) -> Graph:

@@ -1,7 +1,5 @@
 """Integer circuits that equal a staircase: shifts, comparisons, a multiplier, or a table."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

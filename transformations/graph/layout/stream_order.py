@@ -1,7 +1,5 @@
 """Channels-last streams: chooses the order in which every tensor travels."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import dropwhile, groupby

@@ -1,7 +1,5 @@
 """Finds key-value caches: states of which a frame replaces only a few rows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

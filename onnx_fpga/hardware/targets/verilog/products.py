@@ -5,8 +5,6 @@ between registers, which is what fills a DSP block. "register" ends a stage. "tr
 stage with no logic.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
 from itertools import product

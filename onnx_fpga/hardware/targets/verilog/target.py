@@ -5,8 +5,6 @@ Cyclone V. Delays are shares of a 10 ns cycle, fitted to what nextpnr routes on 
 stands in for a chip that no open router knows.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import cached_property
