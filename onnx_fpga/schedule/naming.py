@@ -30,9 +30,7 @@ def layers_of(
     """The layers in topological order."""
     roles = named_roles(graph)
     require_known(
-        pins,
-        dict.fromkeys(key for both in zip(*roles) for key in both),
-        "the design has no layer",
+        pins, dict.fromkeys(key for both in zip(*roles) for key in both), "the design has no layer"
     )
     layers: list[Layer] = []
     firsts: dict[str, NodeLayer] = {}

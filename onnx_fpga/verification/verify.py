@@ -152,11 +152,7 @@ def _seeded(specs: Sequence[TensorSpec], graph: onnx.GraphProto, frames: int) ->
 
 
 def _explained(
-    probe: _Probe,
-    model: onnx.ModelProto,
-    trial: _Trial,
-    runner: str,
-    output: Comparison,
+    probe: _Probe, model: onnx.ModelProto, trial: _Trial, runner: str, output: Comparison
 ) -> MismatchError:
     headline = f"output {output.tensor!r} on the {runner} differs from {trial.reference.name}"
     seen: dict[str, Comparison] = {}

@@ -33,10 +33,7 @@ def arrange(x: Value, labels: Labels, order: Labels) -> Value:
 
 
 def contract(
-    left: tuple[Value, Labels],
-    right: tuple[Value, Labels],
-    kept: Labels,
-    bias: Value | None = None,
+    left: tuple[Value, Labels], right: tuple[Value, Labels], kept: Labels, bias: Value | None = None
 ) -> Value:
     """Multiplies, and sums over the shared labels that are not `kept`. `kept` lists the result's
     axes, and holds every label that only one operand has. `bias` runs along `right`'s own axes."""

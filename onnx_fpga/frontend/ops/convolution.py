@@ -22,12 +22,7 @@ from onnx_fpga.frontend.values.value import Value, integers
 from onnx_fpga.ir.shape import Shape
 
 
-def _window_product(
-    x: Value,
-    weights: Value,
-    bias: Value | None,
-    axes: Sequence[Slide],
-) -> Value:
+def _window_product(x: Value, weights: Value, bias: Value | None, axes: Sequence[Slide]) -> Value:
     """NC... times [groups, taps * channels of a group, columns], as [1, N * stops, groups,
     columns]."""
     groups, depth, _ = weights.shape
