@@ -37,10 +37,9 @@ def declared_as(x: Value, dtype: DType) -> Value:
 
 def _single(value: Value) -> float | None:
     """The one number that a constant holds, however often."""
-    if value.constant is None:
+    if (numbers := value.constant) is None or not numbers.size:
         return None
-    numbers = np.unique(value.constant.astype(np.float64))
-    return float(numbers[0]) if len(numbers) == 1 else None
+    return float(numbers.flat[0]) if (numbers == numbers.flat[0]).all() else None
 
 
 def _covers(x: Value, other: Value) -> bool:

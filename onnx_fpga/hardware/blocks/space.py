@@ -21,7 +21,7 @@ def lane_counts(size: int, padded: bool) -> Sequence[int]:
     """The lane counts worth building for an axis, rising. Each needs fewer words than the one
     before. Unless the axis may be `padded`, they divide it."""
     if not padded:
-        return divisors(size)
+        return [*divisors(size)]
     few = range(1, math.isqrt(size) + 2)
     return sorted(
         {ceil_div(size, ceil_div(size, n)) for n in few} | {ceil_div(size, n) for n in few}

@@ -91,12 +91,19 @@ class _Finder:
             if graph.rounds[node.output] == 1 and not isinstance(node.op, Delay | Carry | Stack):
                 self._alike[_likeness(node)].append(node.output)
         self._kinds = {x: kind for kind, alike in enumerate(self._alike.values()) for x in alike}
+        self._paired = {x: [*chain(*paired_columns([graph.producers[x]]))] for x in self._kinds}
+        delays = (node for node in graph.nodes if isinstance(node.op, Delay))
+        self._ends = {x.output: end for x in delays if (end := graph.links.get(x.inputs[0]))}
 
     def repeats(self) -> Iterator[Repeat]:
         for alike in self._alike.values():
+            # Where all of some results repeat, every nth of those does too, and saves less.
+            whole: list[tuple[int, int]] = []
             for step in range(1, min(_MOST_TWINS, len(alike) - 1) + 1):
                 for first in range(step):
-                    yield from self._runs(alike[first::step])
+                    if not any(step % n == 0 and first % n == start for start, n in whole):
+                        yield from (found := [*self._runs(results := alike[first::step])])
+                        whole += [(first, step) for x in found if len(x.results) == len(results)]
 
     def _runs(self, results: Sequence[Tensor]) -> Iterator[Repeat]:
         for agree, run in groupby(pairwise(results), lambda pair: bool(self._walked(pair))):
@@ -130,21 +137,15 @@ class _Finder:
 
     def _placed(self, repeat: Repeat, column: Column) -> list[Column] | None:
         """Adds a column to the loop if it can be made there, and gives those that it needs."""
-        graph = self._graph
-        nodes = [graph.producers[x] for x in set(column) if x in graph.producers]
-        if len(nodes) < len(column):
+        if len(set(column)) < len(column):
             return None
-        nodes = [graph.producers[x] for x in column]
-        if all(isinstance(x.op, Delay) and x.inputs[0] in graph.links for x in nodes):
-            ends = tuple(graph.links[node.inputs[0]] for node in nodes)
-            if any(end.value is not None for end in ends):
-                return None
-            repeat.states[column] = ends
-            return [ends]
-        if len(kinds := {self._kinds.get(x) for x in column}) > 1 or None in kinds:
+        if all(x in self._ends and self._ends[x].value is None for x in column):
+            repeat.states[column] = tuple(map(self._ends.__getitem__, column))
+            return [repeat.states[column]]
+        if len(kinds := set(map(self._kinds.get, column))) > 1 or None in kinds:
             return None
         repeat.body.append(column)
-        return paired_columns(nodes)
+        return list(zip(*map(self._paired.__getitem__, column)))
 
     def _can_loop(self, repeat: Repeat) -> bool:
         """Nothing that the loop takes in may wait for one of its rounds."""
