@@ -39,6 +39,7 @@ from onnx_fpga.transformations.graph.integers.requantisation import (
     requantise_in_integers,
 )
 from onnx_fpga.transformations.graph.integers.requantiser_gathering import gather_requantisers
+from onnx_fpga.transformations.graph.layout.narrowing import narrow_to_what_is_read
 from onnx_fpga.transformations.graph.layout.on_chip_constants import constants_to_chip
 from onnx_fpga.transformations.graph.layout.reshape_elimination import eliminate_reshapes
 from onnx_fpga.transformations.graph.layout.shared_heads import share_heads
@@ -79,6 +80,7 @@ def graph_passes(graph: Graph, target: Target) -> list[Pass]:
         requantise_in_integers,
     ]
     return [
+        narrow_to_what_is_read,
         eliminate_reshapes,
         *(for_state if graph.state else []),
         share_heads,

@@ -14,6 +14,9 @@ class ModelError(Error):
 class UnsupportedError(Error):
     """The model is valid, but uses something that has no hardware here."""
 
+    # Those of the outermost ONNX node that was being imported.
+    outputs: tuple[str, ...] = ()
+
 
 class InvalidShapeError(Error):
     """A shape is unbound, not positive, or does not suit the node that takes it."""

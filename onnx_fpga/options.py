@@ -47,6 +47,9 @@ class Options:
     target: str | None = _option(
         "opencl or verilog (default: the board's own)", choices=list(TARGETS)
     )
+    outputs: Sequence[str] | None = _option(
+        "any tensors to compute, in place of the model's outputs", nargs="+", metavar="TENSOR"
+    )
     constants: Mapping[str, ArrayLike] | None = _option("fixes inputs that are settings")
     state: Mapping[str, str] | None = _option(
         "feeds inputs with outputs of the frame before, starting from zero"
@@ -73,10 +76,10 @@ class Options:
     @property
     def sets_ports(self) -> bool:
         """Whether `imported` gives the graph other ports than the model declares."""
-        return bool(self.shapes or self.constants or self.state)
+        return bool(self.shapes or self.constants or self.outputs or self.state)
 
     def imported(self, model: ModelSource) -> Graph:
-        return import_model(model, self.shapes, self.constants, state=self.state)
+        return import_model(model, self.shapes, self.constants, self.outputs, self.state)
 
     def check(self) -> None:
         """Refuses, before any long work, what is wrong whatever the model."""

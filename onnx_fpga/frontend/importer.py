@@ -1,16 +1,18 @@
 """From an ONNX model to a graph of primitives."""
 
+import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import onnx
 from numpy.typing import ArrayLike
 
-from onnx_fpga.errors import Error, InvalidShapeError, ModelError, UnsupportedError
+from onnx_fpga.errors import Error, InputError, InvalidShapeError, ModelError, UnsupportedError
 from onnx_fpga.frontend.algebra.integers import declared_as
 from onnx_fpga.frontend.batches.proof import Proof, Recording, Unproved
 from onnx_fpga.frontend.batches.samples import SAMPLES
-from onnx_fpga.frontend.lowering import MissingOp, Scope, Watcher, lower_graph, opset_versions
+from onnx_fpga.frontend.classical.lone_trees import with_trees_joined
+from onnx_fpga.frontend.lowering import Scope, Watcher, lower_graph, opset_versions
 from onnx_fpga.frontend.model.inputs import Inputs, declared_type, require_stream_type
 from onnx_fpga.frontend.model.loading import ModelSource, load_model
 from onnx_fpga.frontend.model.state import checked_state, with_state
@@ -38,7 +40,7 @@ def import_model(
     `state` pairs inputs with the outputs that they take from the frame before.
     """
     proto = load_model(model)
-    importer = Importer(proto, shapes, constants, outputs)
+    importer = Importer(proto, shapes, constants, checked_outputs(outputs, proto.graph))
     ports, declared = importer.inputs.ports(1), dict.fromkeys(x.name for x in proto.graph.output)
     if state := checked_state(state, [port.name for port in ports], declared):
         seen = [x for x in declared if x not in state.values()] if outputs is None else outputs
@@ -81,7 +83,7 @@ class Importer:
         try:
             with builder.active():
                 results = lower_graph(self._graph, scope, values, self.outputs)
-        except MissingOp as first:
+        except UnsupportedError as first:
             names = [port.name for port in builder.inputs]
             raise refusal(self._graph, names, self.outputs, scope, first) from None
         # ONNX lets a model list an output twice.
@@ -94,7 +96,24 @@ class Importer:
             onnx_nodes=builder.node_names,
             faults=tuple(builder.faults),
         )
-        return graph.rebuilt(builder.producers.values())
+        return with_trees_joined(graph.rebuilt(builder.producers.values()), builder)
+
+
+def checked_outputs(outputs: Sequence[str] | None, graph: onnx.GraphProto) -> Sequence[str] | None:
+    if outputs is None:
+        return None
+    if isinstance(outputs, str) or not isinstance(outputs, Sequence) or not outputs:
+        raise InputError(f"outputs must be a list of the model's tensors, but is {outputs!r}")
+    known = [
+        *(x.name for x in (*graph.input, *graph.initializer)),
+        *(x for n in graph.node for x in n.output),
+    ]
+    for name in outputs:
+        if name not in known:
+            close = difflib.get_close_matches(str(name), known, n=3)
+            hint = f"; did you mean {', '.join(map(repr, close))}?" if close else ""
+            raise InputError(f"outputs names {name!r}, which is no tensor of the model{hint}")
+    return outputs
 
 
 def _port(name: str, result: Item) -> Port:

@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper
 
 from onnx_fpga.errors import Error, ModelError, UnsupportedError
 from onnx_fpga.frontend import schemas
+from onnx_fpga.frontend.algebra.grids import with_codes
 from onnx_fpga.frontend.model.loading import read_sparse_tensor, read_tensor
 from onnx_fpga.frontend.model.structure import (
     Functions,
@@ -96,7 +97,7 @@ def _lower_nodes(
         if not scope.is_standard_body:
             path = f"{origin.layer}/{label(node)}" if origin.layer else label(node)
             origin = Origin(builder.unique_name(path), node.op_type)
-        with _blaming(origin):
+        with _blaming(origin, node):
             inputs = [scope.value(name) if name else None for name in node.input]
             results = _lower_node(_with_call_attributes(node, scope), inputs, scope, origin)
             if any(node.output[len(results) :]):
@@ -106,11 +107,13 @@ def _lower_nodes(
 
 
 @contextmanager
-def _blaming(origin: Origin) -> Iterator[None]:
+def _blaming(origin: Origin, node: onnx.NodeProto) -> Iterator[None]:
     """Puts the innermost node at the head of an error's message."""
     try:
         yield
     except Error as error:
+        if isinstance(error, UnsupportedError):
+            error.outputs = tuple(node.output)
         if not str(error).startswith("node "):
             error.args = (f"{origin}: {error}",)
         raise
@@ -155,7 +158,17 @@ def _lower_node(
         elif schema and not (scope.is_standard_body or schema.deprecated or any(subgraphs(node))):
             schemas.check_node(schema, node, tensors)
         if key in BUILT_IN_OPS:
-            return scope.watcher(node, inputs, _call(BUILT_IN_OPS[key], node, inputs, scope))
+            count = len(current().producers)
+            results = _call(BUILT_IN_OPS[key], node, inputs, scope)
+            if len(results) == 1 and isinstance(results[0], Value) and not any(subgraphs(node)):
+                results = [
+                    with_codes(
+                        results[0],
+                        [x for x in tensors if x is not None],
+                        current().made_since(count),
+                    )
+                ]
+            return scope.watcher(node, inputs, results)
         if schema and schemas.has_body(schema):
             body = schemas.function_body(schema, opset, node, tensors)
             return _expand(body, node, inputs, replace(scope, is_standard_body=True))

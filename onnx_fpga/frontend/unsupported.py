@@ -1,4 +1,4 @@
-"""Lists every op of a model that has no hardware, so that one message can name them all."""
+"""Completes a refusal: it lists every op that has no hardware, and the tensors before them."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -19,7 +19,8 @@ from onnx_fpga.frontend.registry import BUILT_IN_OPS, USER_OPS, canonical_domain
 
 _DATA_DEPENDENT_SHAPES = frozenset({"NonMaxSuppression", "NonZero", "Unique"})
 _CPU_LAYOUT_DOMAIN = "com.microsoft.nchwc"
-_NODES_SHOWN = 3
+_SHAPE_OPS = "Shape", "Size"
+_NODES_SHOWN, _TENSORS_SHOWN = 3, 8
 
 
 def _missing(
@@ -28,7 +29,7 @@ def _missing(
     for node in nodes:
         key = canonical_domain(node.domain), node.op_type
         folds = run_time.isdisjoint(reads(node)) and node.op_type not in schemas.RANDOM_OPS
-        if not folds and node.op_type not in ("Shape", "Size"):
+        if not folds and node.op_type not in _SHAPE_OPS:
             run_time.update(node.output)
         for graph in subgraphs(node):
             yield from _missing(
@@ -50,11 +51,41 @@ def refusal(
     inputs: Sequence[str],
     outputs: Sequence[str],
     scope: Scope,
-    first: MissingOp,
+    first: UnsupportedError,
 ) -> UnsupportedError:
+    nodes, refused = needed_in_order(graph.node, outputs), set(first.outputs)
+    if isinstance(first, MissingOp):
+        missing = [*_missing(nodes, set(inputs), scope, set())]
+        refused.update(name for node in missing for name in node.output)
+        first = _naming_all(missing, first)
+    if last := _last_before(refused, nodes, set(inputs), outputs):
+        first.args = (f"{first}. To compile only what comes before, pass outputs={last}",)
+    return first
+
+
+def _last_before(
+    refused: set[str], nodes: Sequence[onnx.NodeProto], inputs: set[str], outputs: Sequence[str]
+) -> list[str]:
+    """The last tensors that can be computed without the refused ones, unless they are many."""
+    computed, ends = set[str](), dict[str, None]()
+    for node in nodes:
+        read = reads(node)
+        if not refused.isdisjoint([*read, *node.output]):
+            refused.update(node.output)
+            ends |= dict.fromkeys(sorted(read & computed))
+        elif (
+            not (inputs.isdisjoint(read) and computed.isdisjoint(read))
+            and node.op_type not in _SHAPE_OPS
+        ):
+            computed.update(node.output)
+    names = [*ends | dict.fromkeys(name for name in outputs if name in computed)]
+    return names if len(names) <= _TENSORS_SHOWN else []
+
+
+def _naming_all(missing: Sequence[onnx.NodeProto], first: MissingOp) -> UnsupportedError:
     """Names each op, with the nodes that use it."""
     users: dict[str, list[str]] = defaultdict(list)
-    for node in _missing(needed_in_order(graph.node, outputs), set(inputs), scope, set()):
+    for node in missing:
         name = ".".join(filter(None, [canonical_domain(node.domain), node.op_type]))
         users[name].append(repr(label(node)))
     lines = []

@@ -77,8 +77,8 @@ def _unrounded(step: Step, args: Sequence[Interval]) -> Interval:
             return interval(np.maximum(np.maximum(low, -high), 0), np.maximum(high, -low))
         case "mul" | "div":
             return _product(operator, args[0], args[1])
-        case "rem" if step.dtype.kind != "f":
-            most = np.maximum(np.maximum(last_high, -last_low) - 1, 0)
+        case "rem":
+            most = np.maximum(np.maximum(last_high, -last_low) - (step.dtype.kind != "f"), 0)
             return interval(np.clip(low, -most, 0), np.clip(high, 0, most))
         case "shr":
             low, high = _product("mul", args[0], interval(0.5**last_high, 0.5**last_low))

@@ -362,6 +362,7 @@ class Recurrent(Op):
 
     Inputs: drives [steps, batch, units, drives], matrices [phases, units, units, gates] (the
     summed axis first) and first states [batch, units, states]. The result is every step's states.
+    If each sample `has_own_matrices`, those have a batch axis after the phases.
     """
 
     steps: int
@@ -371,12 +372,21 @@ class Recurrent(Op):
     drives: int
     updates: tuple[Formula, ...]
     phases: int = 1
+    has_own_matrices: bool = False
 
     @property
     def input_shapes(self) -> tuple[Shape, ...]:
         return (
             Shape((self.steps, self.batch, self.units, self.drives)),
-            Shape((self.phases, self.units, self.units, self.gates)),
+            Shape(
+                (
+                    self.phases,
+                    *[self.batch] * self.has_own_matrices,
+                    self.units,
+                    self.units,
+                    self.gates,
+                )
+            ),
             Shape((self.batch, self.units, len(self.updates))),
         )
 
@@ -392,7 +402,7 @@ class Recurrent(Op):
         drives, matrices, states = inputs
         history = []
         for step in range(self.steps):
-            products = np.tensordot(states[..., 0], matrices[step % self.phases], axes=1)
+            products = np.einsum("...i,...iug->...ug", states[..., 0], matrices[step % self.phases])
             operands = list(np.moveaxis(np.dstack([products, drives[step], states]), -1, 0))
             states = np.stack([update.evaluate(operands) for update in self.updates], axis=-1)
             history.append(states)

@@ -138,7 +138,10 @@ def _require_same_ports(design: Program, graph: onnx.GraphProto) -> None:
     fixed = {constant.name for constant in design.constants}
     ours[0] = sorted({*ours[0], *fixed, *(kept.name for kept in design.state)})
     ours[1] = sorted({*ours[1], *(kept.output for kept in design.state)})
-    if (theirs := [sorted(inputs - (weights - fixed)), sorted(outputs)]) != ours:
+    theirs = [sorted(inputs - (weights - fixed)), sorted(outputs)]
+    # With `outputs=`, a design may end at any of the model's tensors.
+    tensors = inputs | weights | {name for node in graph.node for name in node.output}
+    if theirs[0] != ours[0] or not tensors.issuperset(ours[1]):
         raise ModelError(
             f"the model maps {theirs[0]} to {theirs[1]}, but the design maps {ours[0]} to "
             f"{ours[1]}; give the model that the design was compiled from"

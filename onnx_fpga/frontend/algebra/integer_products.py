@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from onnx_fpga.frontend.algebra import tensors
-from onnx_fpga.frontend.algebra.integers import are_narrow, without_zero
+from onnx_fpga.frontend.algebra.integers import are_narrow, grid_step, without_zero
 from onnx_fpga.frontend.values.value import Scaled, Value, emit, with_rank
 from onnx_fpga.ir.ops import MatMul
 from onnx_fpga.ir.shape import ceil_div
@@ -20,7 +20,7 @@ _MIN_BLOCK = 8
 _MANY_ROWS, _FEW_WEIGHTS = 16, 2**16
 # The widths in which a ROM holds weights.
 _FIELD_BITS = (1, 2, 4, 8)
-_MAX_WHOLE_WEIGHT = 2**15 - 1
+_MAX_WHOLE_WEIGHT, _GLANCE = 2**15 - 1, 64
 
 
 def scaled_product(op: MatMul, left: Value, right: Value) -> Value | None:
@@ -39,14 +39,17 @@ def scaled_product(op: MatMul, left: Value, right: Value) -> Value | None:
 
 
 def _whole_numbers(weights: Value) -> Scaled | None:
-    """FINN keeps its integer weights in floats."""
+    """FINN keeps its integer weights in floats, and so does fixed point that is written by hand."""
     values = weights.constant
     if values is None or values.dtype.kind != "f":
         return None
-    if not np.array_equal(np.rint(values).clip(-_MAX_WHOLE_WEIGHT, _MAX_WHOLE_WEIGHT), values):
-        return None
-    codes = weights.cast(narrowest_integer(weights.tensor.span))
-    return Scaled(codes, Value.of(1, FLOAT32), 0, weights.dtype)
+    # Trained floats are ruled out by their first few.
+    for some in (values.flat[:_GLANCE], values):
+        if not (step := min(grid_step(some), 1)) or abs(some).max() > _MAX_WHOLE_WEIGHT * step:
+            return None
+    whole = Value.of(values.astype(FLOAT64) / step)
+    codes = whole.cast(narrowest_integer(whole.tensor.span))
+    return Scaled(codes, Value.of(step, FLOAT32), 0, weights.dtype)
 
 
 def _with_one_scale_along(axis: int, x: Scaled | None) -> Scaled | None:

@@ -8,7 +8,7 @@ from onnx import TensorProto, helper
 
 from onnx_fpga.frontend.values.value import Scaled, Value, broadcast_shape, where, with_rank
 from onnx_fpga.ir.ops import Combiner
-from onnx_fpga.ir.types import FLOAT32, DType, Span, extremes, holds, narrowest_integer
+from onnx_fpga.ir.types import FLOAT32, Array, DType, Span, extremes, holds, narrowest_integer
 
 _SUB_BYTE_SPANS: dict[DType, Span] = {
     helper.tensor_dtype_to_np_dtype(TensorProto.DataType.Value(name)): span
@@ -40,6 +40,15 @@ def _single(value: Value) -> float | None:
     if (numbers := value.constant) is None or not numbers.size:
         return None
     return float(numbers.flat[0]) if (numbers == numbers.flat[0]).all() else None
+
+
+def grid_step(values: Array) -> float:
+    """The highest power of two of which all these are multiples. It is 0 if any is not finite."""
+    if not np.isfinite(values := values[values != 0].astype(np.float64)).all():
+        return 0
+    fractions, exponents = np.frexp(values)
+    digits = np.ldexp(fractions, 53).astype(np.int64)
+    return float(np.ldexp(digits & -digits, exponents - 53).min(initial=np.inf))
 
 
 def _covers(x: Value, other: Value) -> bool:

@@ -6,9 +6,11 @@ primitives is then of one of three kinds:
 - it uses no stand-in, so it runs once, before the loop;
 - it follows from the round's number and constants, so it is worked out now, for every round;
 - it depends on data that changes, and stays in the loop.
+
+If no data is carried, the rounds are independent, and are one more axis of each primitive.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -16,16 +18,16 @@ import numpy as np
 
 from onnx_fpga.errors import Error, UnsupportedError
 from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.algebra.stacking import for_each
 from onnx_fpga.frontend.values import limits
 from onnx_fpga.frontend.values.builder import current
 from onnx_fpga.frontend.values.containers import Item
 from onnx_fpga.frontend.values.value import Value, emit
 from onnx_fpga.ir.feedback import Carry, Stack, Unstack
 from onnx_fpga.ir.graph import Node, Port, Tensor
-from onnx_fpga.ir.ops import Lookup, Map, Reshape, Transpose
+from onnx_fpga.ir.ops import Lookup
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.types import INT64, Array
-from onnx_fpga.ir.view import View
 
 # Takes the round's number and the carried values. Gives their next values, and then any others.
 Body: TypeAlias = Callable[[Value, Sequence[Item]], Sequence[Item]]
@@ -90,8 +92,9 @@ class _Loop:
         tables: dict[Tensor, Array] = {self._number: np.arange(self._rounds)}
         for node in self._nodes:
             is_ready = all(x in tables or x.value is not None for x in node.inputs)
-            if is_ready and (table := self._for_all_rounds(node, tables)) is not None:
-                tables[node.output] = table
+            inputs = (Value.of(tables[x]) if x in tables else Value(x) for x in node.inputs)
+            if is_ready and (table := for_each(self._rounds, node, [*inputs])) is not None:
+                tables[node.output] = table.require_constant("rounds")
         rest = known - tables.keys()
         if not rest or self._rounds * len(rest) > limits.NODES:
             return tables
@@ -111,20 +114,6 @@ class _Loop:
                 tables[node.output][number] = result
         return tables
 
-    def _for_all_rounds(self, node: Node, tables: Mapping[Tensor, Array]) -> Array | None:
-        """A node's results, if one pass can give those of every round."""
-        op, shape = node.op, (self._rounds, *node.output.shape)
-        operands = [
-            (tables[x] if x.value is None else x.value).reshape(-1, *own)
-            for x, own in zip(node.inputs, op.input_shapes)
-        ]
-        if isinstance(op, Map):
-            return np.broadcast_to(op.formula.evaluate(operands), shape)
-        if isinstance(op, Reshape | Transpose) or (isinstance(op, View) and not op.guards):
-            sources = node.evaluate([np.arange(node.inputs[0].shape.size)])
-            return np.asarray(operands[0].reshape(self._rounds, -1)[:, sources])
-        return None
-
     def results(self) -> list[Value]:
         links = {}
         for carried, first in self._firsts.items():
@@ -136,21 +125,27 @@ class _Loop:
                 self._enter(carried, emit(carry, Value(first), Value(links[carried])))
         for node in self._nodes:
             if node.output not in self._tables:
-                self._place(node)
+                self._place(node, is_independent=not links)
         for carried, link in links.items():
             name = f"{self._builder.origin.layer}/link {len(self._builder.links)}"
             ends = link, self._stacked(self._ends[carried]).tensor
             self._builder.links.append([Port(name, end, link.shape, link=name) for end in ends])
         return [*map(self._last, self._ends.values()), *map(self._stacked, self._others)]
 
-    def _place(self, node: Node) -> None:
+    def _place(self, node: Node, is_independent: bool) -> None:
         inputs = [self._aliases.get(tensor, tensor) for tensor in node.inputs]
         if isinstance(node.op, Lookup) and inputs[0] in self._tables:
             raise UnsupportedError("a table changes with the round")
         if (items := self._items(node, inputs)) is not None:
-            self._enter(node.output, items)
+            self._enter_whole(node.output, items)
             return
-        if any(tensor in self._inside or tensor in self._tables for tensor in inputs):
+        varying = {tensor for tensor in inputs if tensor in self._inside or tensor in self._tables}
+        if varying and is_independent:
+            stacks = [self._stacked(x) if x in varying else Value(x) for x in inputs]
+            if (items := for_each(self._rounds, node, stacks)) is not None:
+                self._enter_whole(node.output, items)
+                return
+        if varying:
             inputs = list(map(self._in_each_round, inputs))
             self._inside.add(node.output)
         self._builder.producers[node.output] = replace(node, inputs=tuple(inputs))
@@ -172,6 +167,11 @@ class _Loop:
     def _enter(self, stand_in: Tensor, items: Value) -> None:
         self._aliases[stand_in] = item = self._unstacked(items, stand_in.shape)
         self._inside.add(item)
+
+    def _enter_whole(self, stand_in: Tensor, items: Value) -> None:
+        """What needs all rounds' items can then have them without the loop."""
+        self._enter(stand_in, items)
+        self._stacks[self._aliases[stand_in]] = items.reshape(self._rounds, *stand_in.shape)
 
     def _unstacked(self, items: Value, shape: Shape) -> Tensor:
         node = Node.create(Unstack(self._rounds, shape), [items.tensor], self._builder.origin)

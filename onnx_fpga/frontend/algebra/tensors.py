@@ -183,8 +183,21 @@ def elements(vector: Value, indices: Value) -> Value:
     return lookup(vector.reshape(1, -1, 1), indices.reshape(1, -1)).reshape(*indices.shape)
 
 
+def even_steps(indices: Value) -> Index | None:
+    """Constant indices as a view's coordinate, if they step evenly along each of their axes."""
+    if (rows := indices.constant) is None or not rows.size:
+        return None
+    first, places = int(rows.flat[0]), zip(rows.shape, indices.shape.strides)
+    steps = [int(rows.flat[place]) - first if size > 1 else 0 for size, place in places]
+    index = Index.of(dict(enumerate(steps)), first)
+    return index if np.all(index.evaluate(rows.shape) == rows) else None
+
+
 def take_along(x: Value, indices: Value, axis: int) -> Value:
     """As numpy's `take_along_axis`, without broadcasting."""
+    if x.constant is None and (index := even_steps(indices)):
+        coordinates = [index if n == axis else Index.of({n: 1}) for n in range(x.rank)]
+        return view(x, indices.shape, coordinates)
     rows, wanted = move_axis(x, axis, -1), move_axis(indices, axis, -1)
     batch = Shape(rows.shape[:-1]).size
     found = lookup(rows.reshape(batch, x.shape[axis], 1), wanted.reshape(batch, wanted.shape[-1]))

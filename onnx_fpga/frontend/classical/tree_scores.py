@@ -10,11 +10,12 @@ from fractions import Fraction
 import numpy as np
 
 from onnx_fpga.errors import UnsupportedError
-from onnx_fpga.frontend.classical.tree_structure import Branches, Keys, arranged
+from onnx_fpga.frontend.classical.tree_structure import Branches, Keys, arranged, without_copies
 from onnx_fpga.frontend.values import limits
-from onnx_fpga.frontend.values.builder import require
+from onnx_fpga.frontend.values.builder import current, require
 from onnx_fpga.frontend.values.value import Value, apply, emit, equal, where
 from onnx_fpga.ir.forest import AGGREGATES, Aggregate, Forest, Leaves, Trees
+from onnx_fpga.ir.graph import Tensor
 from onnx_fpga.ir.types import FLOAT32, INT32, INT64, Array, DType, holds
 
 # Sums, with their base values, keep clear of the ends of int64.
@@ -55,6 +56,15 @@ class Scores:
         return self.codes > highest
 
 
+@dataclass(frozen=True, eq=False)
+class LoneTree:
+    """A forest of one tree, on one sample. `results` has the primitive's result for each leaf."""
+
+    features: Tensor
+    branches: Branches
+    results: Array
+
+
 def forest_scores(
     x: Value,
     branches: Branches,
@@ -83,7 +93,13 @@ def forest_scores(
     leaves, numbers = _table(replace(weights, values=codes // unit), targets, aggregate)
     renumbered = np.concatenate([np.arange(trees.branches), trees.branches + numbers])
     trees = replace(trees, roots=renumbered[trees.roots], children=renumbered[trees.children])
+    trees, tests = without_copies(trees, tests)
     totals = emit(Forest(rows, features, targets, aggregate, trees, tests, leaves), keys.values)
+    if rows == len(branches.roots) == 1:
+        results = np.full((weights.count, targets), leaves.neutral, totals.dtype)
+        columns = np.arange(targets) if leaves.targets is None else leaves.targets[numbers, None]
+        results[np.arange(weights.count)[:, None], columns] = leaves.values[numbers]
+        current().lone_trees[totals.tensor] = LoneTree(x.tensor, branches, results)
     if leaves.neutral:
         totals = where(equal(totals, leaves.neutral), 0, totals)
     reach = max(*map(abs, map(int, totals.tensor.span)), 1) * unit + int(abs(offsets).max())

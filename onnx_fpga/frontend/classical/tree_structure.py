@@ -3,9 +3,10 @@ levels, and their tests on integers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple, dataclass, replace
 from enum import IntEnum
+from itertools import pairwise
 
 import numpy as np
 
@@ -53,6 +54,18 @@ class Branches:
     modes: Array
     thresholds: Array
     missing_is_true: Array
+
+    @staticmethod
+    def joined(parts: Sequence[Branches], leaves: Sequence[int]) -> Branches:
+        """Those of several forests, which have these numbers of leaves."""
+        moved, branch, leaf = [], 0, 0
+        for part, count in zip(parts, leaves):
+            roots, children = (
+                x + np.where(x < 0, -leaf, branch) for x in (part.roots, part.children)
+            )
+            moved.append(astuple(replace(part, roots=roots, children=children)))
+            branch, leaf = branch + len(part.modes), leaf + count
+        return Branches(*map(np.concatenate, zip(*moved)))
 
     def with_sets_searched(self, sets: Mapping[int, Array]) -> Branches:
         """Each test for membership, by its branch, becomes a binary search among the members."""
@@ -165,6 +178,26 @@ def arranged(branches: Branches, keys: Keys, leaf_numbers: Array) -> tuple[Trees
     ends = tuple(np.cumsum(list(map(len, levels))).tolist())
     tests = Tests(branches.features[order], bounds, is_equality, takes_missing, keys.missing or 0)
     return Trees(numbers[branches.roots], children, ends), tests
+
+
+def without_copies(trees: Trees, tests: Tests) -> tuple[Trees, Tests]:
+    """Subtrees that are alike become one. XGBoost tests a set of categories by a chain of
+    equalities, and writes the subtree for its members out again after each."""
+    count = trees.branches
+    columns = tests.features, tests.thresholds, tests.is_equality, tests.takes_missing
+    stands_for = np.arange(max(count, trees.children.max(initial=0) + 1, trees.roots.max() + 1))
+    deepest: dict[tuple[int, ...], int] = {}
+    for end, start in pairwise([*trees.level_ends[::-1], 0]):
+        rows = np.column_stack(
+            [*(x[start:end] for x in columns), stands_for[trees.children[start:end]]]
+        )
+        keys = enumerate(map(tuple, rows.tolist()), start)
+        stands_for[start:end] = [deepest.setdefault(key, branch) for branch, key in keys]
+    is_kept = stands_for == np.arange(len(stands_for))
+    numbers, kept = (np.cumsum(is_kept) - 1)[stands_for], np.flatnonzero(is_kept[:count])
+    ends = tuple(sorted({*np.searchsorted(kept, trees.level_ends).tolist()} - {0}))
+    fewer = Trees(numbers[trees.roots], numbers[trees.children[kept]], ends)
+    return fewer, Tests(*(column[kept] for column in columns), tests.missing)
 
 
 def _levels(branches: Branches) -> list[Array]:

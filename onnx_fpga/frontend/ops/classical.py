@@ -10,7 +10,7 @@ from onnx_fpga.frontend.algebra import tensors
 from onnx_fpga.frontend.algebra.products import matmul
 from onnx_fpga.frontend.classical import class_scores
 from onnx_fpga.frontend.ops.indexing import rows_at
-from onnx_fpga.frontend.registry import ML, built_in
+from onnx_fpga.frontend.registry import MICROSOFT, ML, built_in
 from onnx_fpga.frontend.values.builder import require, require_choice
 from onnx_fpga.frontend.values.value import Value, apply, equal, is_nan, where
 from onnx_fpga.ir.types import FLOAT32, INT32, INT64, Array
@@ -22,6 +22,18 @@ _LONGEST_TABLE = 1 << 13
 @built_in("ArrayFeatureExtractor", ML)
 def array_feature_extractor(x: Value, indices: Value) -> Value:
     return rows_at(x.reshape(1, -1) if x.rank == 1 else x, indices.reshape(-1), axis=-1)
+
+
+@built_in("CDist", MICROSOFT)
+def distances(a: Value, b: Value, *, metric: str = "sqeuclidean") -> Value:
+    """Differences are squared as they are, since expanding the square loses near points."""
+    require_choice("metric", metric, ["euclidean", "sqeuclidean"])
+    require(
+        a.rank == b.rank == 2 and a.shape[1] == b.shape[1], f"{a.shape} does not suit {b.shape}"
+    )
+    gaps = tensors.insert_axis(a, 1, 1) - b
+    squares = tensors.reduce("add", gaps * gaps, [2]).reshape(a.shape[0], b.shape[0])
+    return apply("sqrt", squares) if metric == "euclidean" else squares
 
 
 @built_in("Binarizer", ML)

@@ -66,13 +66,12 @@ def _read_rows(table: Value, indices: Value) -> Value:
 
 def _as_window(x: Value, axis: int, rows: Array) -> Value | None:
     """Indices that step evenly along two axes are a sliding window, as PyTorch's unfold writes."""
-    if rows.ndim != 2 or min(rows.shape) < 2:
+    if rows.ndim != 2 or not (even := tensors.even_steps(Value.of(rows))):
         return None
-    first = int(rows[0, 0])
-    steps = {axis: int(rows[1, 0]) - first, axis + 1: int(rows[0, 1]) - first}
-    shape, index = resized(x.shape, axis, *rows.shape), Index.of(steps, first)
-    if min(steps.values()) <= 0 or not np.array_equal(index.evaluate(shape).squeeze(), rows):
+    steps = {axis + own: step for own, step in even.terms if isinstance(step, int) and step > 0}
+    if len(steps) < 2:
         return None
+    shape, index = resized(x.shape, axis, *rows.shape), Index.of(steps, even.offset)
     coordinates = [Index.of({other + (other > axis): 1}) for other in range(x.rank)]
     coordinates[axis] = index
     return tensors.view(x, shape, coordinates)

@@ -7,16 +7,27 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnx_fpga.frontend.algebra import tensors
+from onnx_fpga.frontend.algebra.integers import dequantise, per_tensor, without_zero
 from onnx_fpga.frontend.registry import built_in
 from onnx_fpga.frontend.values import limits
 from onnx_fpga.frontend.values.builder import current, require, require_choice
-from onnx_fpga.frontend.values.value import Value, apply, clamp, integers, where
-from onnx_fpga.ir.types import FLOAT32, FLOAT64, Array, DType, extremes, working_type
+from onnx_fpga.frontend.values.value import Scaled, Value, apply, clamp, integers, where
+from onnx_fpga.ir.types import (
+    EXACT_BITS,
+    FLOAT32,
+    FLOAT64,
+    Array,
+    DType,
+    extremes,
+    narrowest_integer,
+    working_type,
+)
 
 _TRANSFORMATIONS = (
     "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
     "tf_half_pixel_for_nn", "tf_crop_and_resize",
 )  # fmt: skip
+_LARGEST_DENOMINATOR = 1024
 _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda places: np.ceil(places - 0.5),
     "round_prefer_ceil": lambda places: np.floor(places + 0.5),
@@ -82,13 +93,40 @@ class Filter:
             weights = weights * ((taps >= 0) & (taps < stretch.old))
         totals = weights.sum(axis=0)
         weights = weights / np.where(totals == 0, 1, totals)
-        terms = [
-            tensors.take(x, stretch.axis, tap.clip(0, stretch.old - 1))
-            * tensors.along(Value.of(weight, x.dtype), stretch.axis, x.rank)
-            for tap, weight in zip(taps, weights)
-            if weight.any()
-        ]
-        return sum(terms[1:], terms[0])
+        rows = [(tap.clip(0, stretch.old - 1), own) for tap, own in zip(taps, weights) if own.any()]
+
+        def mixed(values: Value, unit: float) -> Value:
+            terms = [
+                tensors.take(values, stretch.axis, tap)
+                * tensors.along(Value.of(_in_units(own, unit), values.dtype), stretch.axis, x.rank)
+                for tap, own in rows
+            ]
+            return sum(terms[1:], terms[0])
+
+        if (scaled := per_tensor(x)) and (unit := _common_denominator(weights)):
+            codes = without_zero(scaled)
+            reach = max(map(abs, codes.tensor.span)) * abs(weights).sum(axis=0).max() * unit
+            if reach < 2**EXACT_BITS:
+                total = mixed(
+                    codes.cast(narrowest_integer((-math.ceil(reach), math.ceil(reach)))), unit
+                )
+                return Scaled(total, scaled.scale / unit, 0, x.dtype).dequantised()
+        return mixed(x, 0)
+
+
+def _in_units(weights: Array, unit: float) -> Array:
+    return np.rint(weights * unit) if unit else weights
+
+
+def _common_denominator(weights: Array) -> int:
+    """The least that makes them all whole numbers, to within float32's rounding. Else 0."""
+    distinct = np.unique(weights)
+    fitting = (
+        n
+        for n in range(1, _LARGEST_DENOMINATOR)
+        if abs(np.rint(distinct * n) / n - distinct).max() < 1e-6
+    )
+    return next(fitting, 0)
 
 
 def _floats(given: Value | Sequence[float] | None, role: str) -> list[float]:
@@ -120,9 +158,10 @@ def _resample(
 ) -> Value:
     """`sampler` is a filter, or how to round to the nearest element."""
     dtype, is_filtered = x.dtype, isinstance(sampler, Filter)
-    if is_filtered:
-        narrow = FLOAT32 if dtype.itemsize < 4 else FLOAT64
-        x = x.cast(working_type(dtype) if dtype.kind == "f" else narrow)
+    if is_filtered and dtype.kind != "f" and dtype.itemsize < 4:
+        x = dequantise(x, Value.of(1), Value.of(0), FLOAT32)
+    elif is_filtered:
+        x = x.cast(working_type(dtype) if dtype.kind == "f" else FLOAT64)
     for stretch in stretches:
         if (stretch.scale, stretch.region) == (1, (0, 1)):
             continue

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,6 +17,10 @@ from onnx_fpga.frontend.values import limits
 from onnx_fpga.ir.graph import Graph, Node, Origin, Port, Tensor
 from onnx_fpga.ir.op import Op
 from onnx_fpga.ir.types import Array
+
+if TYPE_CHECKING:
+    from onnx_fpga.frontend.algebra.grids import Grid
+    from onnx_fpga.frontend.classical.tree_scores import LoneTree
 
 _CURRENT: ContextVar[Builder] = ContextVar("builder")
 # A loop of more rounds is not unrolled within a shorter one. That one is unrolled instead.
@@ -33,7 +38,7 @@ class Builder:
     folded with them, and `settings_used` names those that were needed. Without `rolls_loops`, every
     loop is unrolled. `links` are the pairs of ports through which rolled ones carry their values.
     `faults` gives the code of each error that a check can raise. Within a branch on run-time data,
-    `branch_is_taken` is its condition.
+    `branch_is_taken` is its condition. `grids` and `lone_trees` say what is known of some tensors.
     """
 
     def __init__(
@@ -47,6 +52,8 @@ class Builder:
         self.settings = settings or {}
         self.settings_used: set[str] = set()
         self.producers: dict[Tensor, Node] = {}
+        self.grids: dict[Tensor, Grid] = {}
+        self.lone_trees: dict[Tensor, LoneTree] = {}
         self.faults: dict[str, int] = {}
         self.branch_is_taken: Tensor | None = None
         self.origin = Origin("", "")

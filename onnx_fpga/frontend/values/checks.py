@@ -28,6 +28,11 @@ def divisor(x: Value) -> Value:
     return _checked(x, equal(x, 0), "an integer is divided by zero")
 
 
+def not_nan(codes: Value, x: Value) -> Value:
+    """The integer `codes` of `x`, which have none for a NaN."""
+    return _checked(codes, ~equal(x, x), "a NaN has no code in fixed point")
+
+
 @contextmanager
 def only_if(condition: Value) -> Iterator[None]:
     """Encloses a branch. Its hardware always runs, but its checks count only when it is taken."""
