@@ -101,7 +101,8 @@ class Recurrent(NodeEngine):
     def walks(self) -> Sequence[Walk]:
         op = self.op
         matrices = self._space(op.gates).walk(
-            [_PHASE, _DEPTH, _UNIT, _PART], lane_order=[_UNIT, _PART, _DEPTH]
+            [_PHASE, *[_SAMPLE] * op.has_own_matrices, _DEPTH, _UNIT, _PART],
+            lane_order=[_UNIT, _PART, _DEPTH],
         )
         once = self._space(len(op.updates))
         once = replace(once, sizes=(1, 1, *once.sizes[_SAMPLE:]))

@@ -28,6 +28,7 @@ from onnx_fpga.transformations.graph.feedback.history import delay_histories
 from onnx_fpga.transformations.graph.feedback.round_constants import version_constants
 from onnx_fpga.transformations.graph.feedback.state_splitting import split_states
 from onnx_fpga.transformations.graph.forms.block_sharing import share_blocks
+from onnx_fpga.transformations.graph.forms.cell_sharing import share_cells
 from onnx_fpga.transformations.graph.forms.tiling import tile_wide_tensors
 from onnx_fpga.transformations.graph.fusion.affine_folding import fold_affine
 from onnx_fpga.transformations.graph.fusion.elementwise_fusion import fuse_elementwise
@@ -98,6 +99,7 @@ def graph_passes(graph: Graph, target: Target) -> list[Pass]:
             update_wrapper(partial(tile_wide_tensors, target=target), tile_wide_tensors), True
         ),
         _offered(share_blocks, False),
+        _offered(share_cells, False),
     ]
 
 

@@ -61,10 +61,7 @@ def shifting_history(graph: Graph, state: Node) -> History | None:
         return None
     if (join if cut is last else cut).inputs[0] is not past:
         return None
-    places = np.arange(cut.op.source.size)
-    if not np.array_equal(
-        cut.op.evaluate(places).ravel(), places.reshape(op.outer, -1, op.inner)[:, step:].ravel()
-    ):
+    if not _drops_oldest(cut.op, op.outer, op.inner, step):
         return None
     spans = {past: (0, length), result: (step, length)}
     for node in graph.readers[past]:
@@ -75,6 +72,19 @@ def shifting_history(graph: Graph, state: Node) -> History | None:
         spans[cut.output] = step, length - step
     feeds_itself = new in graph.made_from([past])
     return History(state, new, op.outer, length, step, op.inner, spans, feeds_itself)
+
+
+def _drops_oldest(view: View, outer: int, inner: int, step: int) -> bool:
+    """Whether it keeps all but the first `step` entries of [outer, entries, inner]."""
+    cut = [axis for axis, (old, new) in enumerate(zip(view.source, view.result)) if old != new]
+    if len(cut) != 1 or len(view.source) != len(view.result):
+        return False
+    (axis,), strides = cut, view.source.strides
+    dropped = (view.source[axis] - view.result[axis]) * strides[axis]
+    steps = {own: stride for own, stride in enumerate(strides) if view.result[own] > 1}
+    moving = {own: term for own, term in view.address.terms if view.result[own] > 1}
+    is_last_part = (view.address.offset, moving) == (dropped, steps)
+    return is_last_part and (Shape(view.source[:axis]).size, dropped) == (outer, step * inner)
 
 
 def uses_of(graph: Graph, history: History) -> Iterator[tuple[Tensor, Node | None]]:

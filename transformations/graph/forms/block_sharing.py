@@ -16,13 +16,14 @@ from onnx_fpga.transformations.graph.forms.repeats import (
     paired_columns,
 )
 from onnx_fpga.transformations.graph.forms.shared_layers import constant_by_round, shared_layer
+from onnx_fpga.transformations.graph.forms.siblings import stack_siblings
 
 
 def share_blocks(graph: Graph) -> Graph:
     """It runs after all other passes. A shared layer has the name that it has in the first block,
     and a version of its weights for each."""
     while repeat := largest_repeat(graph):
-        graph = _Sharing(graph, repeat).result()
+        graph = stack_siblings(_Sharing(graph, repeat).result())
     return graph
 
 

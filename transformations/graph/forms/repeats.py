@@ -18,6 +18,8 @@ from onnx_fpga.ir.types import INT64
 Column: TypeAlias = tuple[Tensor, ...]
 # A block may hold this many nodes that are like its last one.
 _MOST_TWINS = 8
+# Blocks without a product are small, and worth a loop only if there are this many.
+_MANY_BLOCKS = 8
 # Quantisers come and go with their scales. Formulas may differ in these operators, or in any if
 # they give integers.
 _MINOR = frozenset({"add", "sub", "mul", "min", "max", "cast", "bitcast", "operand", "literal"})
@@ -78,7 +80,7 @@ def _likeness(node: Node) -> Hashable:
 
 
 def largest_repeat(graph: Graph) -> Repeat | None:
-    """The one that saves most nodes, among those with a product."""
+    """The one that saves most nodes, if any is worth a loop."""
     finder = _Finder(graph)
     return max(finder.repeats(), key=lambda x: (x.nodes_saved, -len(x.carried)), default=None)
 
@@ -152,8 +154,11 @@ class _Finder:
         graph = self._graph
         later = graph.made_from(chain(*repeat.body, *repeat.states))
         nodes = [graph.producers[column[0]] for column in repeat.body]
-        has_product = any(node.op.multiply_adds for node in nodes)
-        return has_product and later.isdisjoint(repeat.entering) and not self._tables_differ(repeat)
+        is_long = len(repeat.results) >= _MANY_BLOCKS
+        is_worthwhile = is_long or any(node.op.multiply_adds for node in nodes)
+        return (
+            is_worthwhile and later.isdisjoint(repeat.entering) and not self._tables_differ(repeat)
+        )
 
     def _tables_differ(self, repeat: Repeat) -> bool:
         """A Lookup holds its constant table itself, and has only one."""
