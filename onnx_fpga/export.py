@@ -38,10 +38,12 @@ def _bench(runners: Runners, report: Report, block: Block) -> dict[str, bytes]:
     """The answers are the C simulator's, which shares no printer with the Verilog."""
     program = runners.code.program
     bytes_ = [spec.name for spec in program.inputs if "int8" in spec.dtype and not spec.span]
-    feeds = seeded_feeds(program.inputs, 1 if program.single_frame else _BENCH_FRAMES, bytes_)
+    feeds = seeded_feeds(program.inputs, program.trial_frames(_BENCH_FRAMES), bytes_)
     inputs, frames = check_feeds(program.inputs, feeds)
     # A runner of its own starts from zero, and leaves the user's state alone.
     # Seeded data may raise a fault, after which the Verilog still gives the same words.
-    outputs = Simulator(replace(program, faults=()), runners.code.simulator_source).run(feeds)
+    with_padding = tuple(replace(spec, padded_batches=None) for spec in program.outputs)
+    raw = replace(program, faults=(), outputs=with_padding)
+    outputs = Simulator(raw, runners.code.simulator_source).run(feeds)
     values = {s.port: (inputs if s.is_input else outputs)[s.name] for s in block.streams}
     return bench_files(block, frames, values, report.patience_cycles)

@@ -79,7 +79,10 @@ class PipelineCode(Code):
 
         pipeline, target = self._pipeline, self._pipeline.target
         inputs, outputs = (
-            [TensorSpec(p.name, p.tensor.dtype.name, p.shape, p.order, p.span) for p in ports]
+            [
+                TensorSpec(p.name, p.tensor.dtype.name, p.shape, p.order, p.span, p.padded_batches)
+                for p in ports
+            ]
             for ports in (pipeline.inputs, pipeline.outputs)
         )
         weights = {

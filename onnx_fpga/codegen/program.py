@@ -18,13 +18,15 @@ _LAUNCH_STEPS = 2**26
 class TensorSpec:
     """An input or output of the model, for one frame. `shape` is the model's own, while the
     kernels take the axes in `order`, if there is one. An input whose type is narrower than its
-    `dtype`, such as int4, has the `span` of that type."""
+    `dtype`, such as int4, has the `span` of that type. An output with `padded_batches` holds the
+    rows of a NonMaxSuppression over that many batches, and then padding."""
 
     name: str
     dtype: str
     shape: Shape
     order: tuple[int, ...] | None = field(default=None, repr=False, compare=False)
     span: Span | None = field(default=None, repr=False, compare=False)
+    padded_batches: int | None = field(default=None, repr=False, compare=False)
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -124,6 +126,11 @@ class Program:
     constants: tuple[ConstantSpec, ...] = ()
     state: tuple[State, ...] = ()
     faults: tuple[str, ...] = ()
+
+    def trial_frames(self, wanted: int) -> int:
+        """As many of the `wanted` frames as one call can take after a reset."""
+        limits = [kept.most_frames for kept in self.state if kept.most_frames]
+        return 1 if self.single_frame else min([wanted, *limits])
 
     @property
     def frames_per_launch(self) -> int:

@@ -123,7 +123,7 @@ def _port(name: str, result: Item) -> Port:
             "export the model with its tensors as outputs"
         )
     require_stream_type(result.dtype, f"output {name!r}")
-    return Port(name, result.tensor, result.shape)
+    return Port(name, result.tensor, result.shape, padded_batches=result.padded_batches)
 
 
 def _takes_no_batch(importer: Importer, graph: Graph) -> bool:

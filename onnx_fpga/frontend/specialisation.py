@@ -7,6 +7,7 @@ import onnx
 
 from onnx_fpga.frontend.algebra.integers import byte_type
 from onnx_fpga.frontend.importer import Importer
+from onnx_fpga.frontend.model.structure import selects_boxes
 from onnx_fpga.frontend.values.builder import Builder
 from onnx_fpga.ir.graph import Graph
 from onnx_fpga.ir.types import Array
@@ -31,7 +32,8 @@ def specialise(
         if x.ndim <= 1 and x.size <= _MAX_SETTING_VALUES
     }
     while True:
-        builder = Builder(importer.inputs.ports(1), settings)
+        # What a rolled loop makes cannot set a shape, but boxes take too many rounds to unroll.
+        builder = Builder(importer.inputs.ports(1), settings, rolls_loops=selects_boxes(model))
         graph, used = importer.lower(builder), builder.settings_used
         read = {port.name for port in graph.inputs if graph.readers[port.tensor]}
         data = {n for n in used & read if feeds[n].dtype.kind == "f" and feeds[n].size > 1}

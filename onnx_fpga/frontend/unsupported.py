@@ -17,7 +17,7 @@ from onnx_fpga.frontend.model.structure import (
 )
 from onnx_fpga.frontend.registry import BUILT_IN_OPS, USER_OPS, canonical_domain
 
-_DATA_DEPENDENT_SHAPES = frozenset({"NonMaxSuppression", "NonZero", "Unique"})
+_DATA_DEPENDENT_SHAPES = frozenset({"NonZero", "Unique"})
 _CPU_LAYOUT_DOMAIN = "com.microsoft.nchwc"
 _SHAPE_OPS = "Shape", "Size"
 _NODES_SHOWN, _TENSORS_SHOWN = 3, 8

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import networkx as nx
+import numpy as np
 
 from onnx_fpga.errors import InvalidShapeError, UnsupportedError
 from onnx_fpga.ir.feedback import Stack, Unstack
@@ -124,7 +125,8 @@ class Port:
     """An input or output of the model, with the name and shape that the user sees. Its `tensor`
     holds the user's array with the axes in `order`, if there is one. An input and an output with
     the same `link` are no ports of the design, but the ends of a channel that runs backwards.
-    An input of a type such as int4 travels in bytes, of which it may use only a `span`."""
+    An input of a type such as int4 travels in bytes, of which it may use only a `span`. An output
+    with `padded_batches` holds the rows of a NonMaxSuppression over that many, and then padding."""
 
     name: str
     tensor: Tensor
@@ -132,6 +134,7 @@ class Port:
     order: tuple[int, ...] | None = None
     link: str | None = None
     span: Span | None = None
+    padded_batches: int | None = None
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -144,12 +147,17 @@ class Port:
 
 @dataclass(frozen=True)
 class State:
-    """An input of the model that takes the `output` of the frame before."""
+    """An input of the model that takes the `output` of the frame before. If that output grows, the
+    input takes its newest rows, and has room for those that `most_frames` frames need."""
 
     name: str
     output: str
     dtype: str
     shape: Shape
+    most_frames: int | None = None
+
+    def taken_from(self, output: Array) -> Array:
+        return np.asarray(output[tuple(slice(-size, None) for size in self.shape)])
 
 
 def plain(graph: Graph) -> Graph:

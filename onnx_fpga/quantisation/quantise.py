@@ -119,6 +119,8 @@ def quantise(
     """
     runtime, proto = _onnxruntime(), load_model(model)
     graph, state = options.imported(proto), options.state or {}
+    if growing := [kept.name for kept in graph.state if kept.most_frames]:
+        raise ModelError(f"quantise takes no growing state; cut {growing[0]!r} with a Slice")
     frames, proto = _frames(graph, samples), with_constants(proto, options.constants)
     numbers = weight_bits, activation_bits, min_accuracy, max_error
     switches = power_of_two, integer_ports, integer_softmax

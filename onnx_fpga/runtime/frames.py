@@ -1,6 +1,6 @@
 """Checks a user's arrays, and moves frames between them and the kernels' buffers."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -96,8 +96,17 @@ def _in_stream_order(spec: TensorSpec, frames: Array) -> Array:
     return frames.transpose(0, *(axis + 1 for axis in spec.axes))
 
 
+def join_boxes(batches: int, frames: Iterable[Array]) -> Array:
+    """The rows of a NonMaxSuppression without their padding. The batches are numbered on from frame
+    to frame, as they lie in the joined inputs."""
+    kept = [rows[rows[:, 2] >= 0] + [n * batches, 0, 0] for n, rows in enumerate(frames)]
+    return np.concatenate([np.empty((0, 3), np.int64), *kept])
+
+
 def join(spec: TensorSpec, frames: Array) -> Array:
     """Frames along axis 0. A single rank-0 result stays rank 0."""
+    if spec.padded_batches:
+        return join_boxes(spec.padded_batches, frames)
     if spec.shape:
         return frames.reshape(len(frames) * spec.shape[0], *spec.shape[1:])
     return frames.reshape(()) if len(frames) == 1 else frames

@@ -25,10 +25,10 @@ from onnx_fpga.verification.ties import Rounding, may_round
 class Reference:
     """onnxruntime on the whole model, where it is installed and can run it. Else node by node.
 
-    `frames` are the inputs, each with a leading frame axis, and so are the answers. `rounded` holds
-    a design's values for the tensors that are rounded. The reference then goes node by node, takes
-    the design's side of every tie that it can show, and lists those in `ties`. It carries
-    `state` from each frame to the next by itself.
+    `frames` are the inputs, each with a leading frame axis. `rounded` holds a design's values for
+    the tensors that are rounded. The reference then goes node by node, takes the design's side of
+    every tie that it can show, and lists those in `ties`. It carries `state` from each frame to the
+    next by itself.
     """
 
     def __init__(
@@ -44,7 +44,7 @@ class Reference:
         graph = self._model.graph
         # The design's shapes may override those that the file declares.
         del graph.value_info[:]
-        self._state, typed = {kept.name: kept.output for kept in state}, {}
+        self._state, typed = state, {}
         zeros = {x.name: np.broadcast_to(np.zeros((), x.dtype), (count, *x.shape)) for x in state}
         frames = {**frames, **zeros}
         self.inputs = list(frames)
@@ -66,11 +66,13 @@ class Reference:
             return onnxruntime_name()
         return " and ".join(sorted(self._nodes.used, reverse=True)) or EVALUATOR
 
-    def answers(self, tensors: Sequence[str]) -> dict[str, Array]:
+    def answers(self, tensors: Sequence[str]) -> dict[str, list[Array]]:
+        """Each tensor's value in every frame."""
+        wanted = dict.fromkeys([*tensors, *(kept.output for kept in self._state)])
         try:
             with np.errstate(all="ignore"):
-                results = self._frames(list(dict.fromkeys([*tensors, *self._state.values()])))
-            return {name: np.stack([own[name] for own in results]) for name in tensors}
+                results = self._frames(list(wanted))
+            return {name: [np.asarray(own[name]) for own in results] for name in tensors}
         except Exception as error:  # Neither reference has a narrower base for its errors.
             raise UnsupportedError(
                 f"{self.name} cannot run the model on these inputs, so there is nothing to compare "
@@ -87,7 +89,7 @@ class Reference:
         count, ties = len(self._feeds), Counter[str]()
         for number, feeds in enumerate(self._feeds):
             if results:
-                feeds = feeds | {name: results[-1][output] for name, output in self._state.items()}
+                feeds = feeds | {x.name: x.taken_from(results[-1][x.output]) for x in self._state}
             if session:
                 results.append(dict(zip(tensors, session.run(None, feeds))))
                 continue

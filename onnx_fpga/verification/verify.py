@@ -17,10 +17,10 @@ from onnx_fpga.errors import Error, InputError, MismatchError, ModelError
 from onnx_fpga.frontend import ModelSource
 from onnx_fpga.frontend.model.inputs import declared_type, with_constants
 from onnx_fpga.frontend.model.loading import load_model
-from onnx_fpga.frontend.model.structure import label, needed_in_order, reads
+from onnx_fpga.frontend.model.structure import label, needed_in_order, reads, selects_boxes
 from onnx_fpga.ir.types import Array
 from onnx_fpga.options import PassHook
-from onnx_fpga.runtime.frames import check_feeds, join, seeded_feeds
+from onnx_fpga.runtime.frames import check_feeds, join, join_boxes, seeded_feeds
 from onnx_fpga.runtime.runners import Runners, default_runner
 from onnx_fpga.verification.bisection import first_difference
 from onnx_fpga.verification.comparison import Comparison, Verification, compare
@@ -42,19 +42,32 @@ class _Trial:
     feeds: Mapping[str, Array]
     reference: Reference
     tolerance: float | None
+    selects_boxes: bool
 
     def compare(self, design: Program, results: Mapping[str, Array]) -> list[Comparison]:
         answers = self.reference.answers([spec.name for spec in design.outputs])
         comparisons = []
         for spec in design.outputs:
-            got, want = np.asarray(results[spec.name]), answers[spec.name]
-            if want.shape[1:] == spec.shape:
-                want = join(spec, want)
+            got, frames = np.asarray(results[spec.name]), answers[spec.name]
+            if spec.padded_batches:
+                want = join_boxes(spec.padded_batches, frames)
+            elif all(frame.shape == spec.shape for frame in frames):
+                want = join(spec, np.stack(frames))
+            else:
+                want = np.concatenate(frames, axis=None)
+                if self.selects_boxes:  # What is made from the padding has no counterpart.
+                    got = _cropped(got.reshape(len(frames), *spec.shape), frames)
             if want.size and np.isnan(want.astype(np.float64)).all():
                 message = f"{spec.name!r} is all NaN on these inputs, so they prove little"
                 warnings.warn(message, stacklevel=4)
             comparisons.append(compare(spec.name, got, want, self.tolerance))
         return comparisons
+
+
+def _cropped(frames: Array, likes: Sequence[Array]) -> Array:
+    """The elements of each frame that lie within the shape of its like, in one list."""
+    extents = (np.atleast_1d(like).shape[: frames.ndim - 1] for like in likes)
+    return np.concatenate([x[*map(slice, own)] for x, own in zip(frames, extents)], axis=None)
 
 
 def verify(
@@ -73,14 +86,16 @@ def verify(
     _require_same_ports(design, model.graph)
     model = with_constants(model, constants)
     if inputs is None:
-        inputs = _seeded(design.inputs, model.graph, 1 if design.single_frame else _SEEDED_FRAMES)
+        inputs = _seeded(design.inputs, model.graph, design.trial_frames(_SEEDED_FRAMES))
     elif not isinstance(inputs, Mapping):
         inputs = {spec.name: inputs for spec in design.inputs[:1]}
     frames, count = check_feeds(design.inputs, inputs, design.single_frame)
     if not count:
         raise InputError("verify needs at least one frame")
     feeds = {name: np.asarray(value) for name, value in inputs.items()}
-    trial = _Trial(feeds, Reference(model, frames, count, design.state), tolerance)
+    trial = _Trial(
+        feeds, Reference(model, frames, count, design.state), tolerance, selects_boxes(model)
+    )
     runners.reset()
     results = runners.run(feeds, runner)
     runners.reset()

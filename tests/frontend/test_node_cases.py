@@ -15,6 +15,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx_fpga.errors import Error
 from onnx_fpga.frontend.algebra.integers import byte_type
 from onnx_fpga.frontend.specialisation import specialise
+from onnx_fpga.runtime.frames import join_boxes
 
 EXCEPTIONS = Path(__file__).with_name("node_case_exceptions.txt")
 # numpy 2 works these answers out in float32, and gives 1.9e-7 for zero.
@@ -35,6 +36,9 @@ def verdict(case):
         return "refused"
     check_graph(graph)
     results = evaluate(graph, {name: x.astype(byte_type(x.dtype)) for name, x in feeds.items()})
+    for port in graph.outputs:
+        if port.padded_batches:
+            results[port.name] = join_boxes(port.padded_batches, [results[port.name]])
     atol = LOOSER.get(case.name, case.atol)
     if not all(
         (got.dtype, got.shape) == (byte_type(want.dtype), want.shape)

@@ -78,6 +78,9 @@ class Proof:
     """Watches the lowering for SAMPLES samples, and raises `Unproved` at the first doubt."""
 
     def __init__(self, alone: Recording, batched: Iterable[Port]) -> None:
+        # Its rows name their batch. To find that out, all of its rounds would be unrolled.
+        has_boxes = any(node.op_type == "NonMaxSuppression" for node in alone.nodes)
+        _require(not has_boxes, "NonMaxSuppression lists the boxes of all samples together")
         self._alone, self._seen = iter(alone.nodes), 0
         self._samples, self._sizes = Samples(), BatchSizes()
         for port in batched:

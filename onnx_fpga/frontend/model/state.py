@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from onnx_fpga.errors import InputError, InvalidShapeError
+from onnx_fpga.frontend.model.growth import growing_axis, newest_rows, with_frame_limit
 from onnx_fpga.ir.feedback import Delay
 from onnx_fpga.ir.graph import Graph, Node, Origin, State, Tensor
 
@@ -35,24 +36,34 @@ def with_state(graph: Graph, state: Mapping[str, str], outputs: Collection[str])
         {p.link or p.name: p for p in side} for side in (graph.inputs, graph.outputs)
     )
     kept, delays, records = [results[name] for name in outputs], [], []
+    limits: list[tuple[int, str, int]] = []
     for name, source in state.items():
         old, new = inputs[name], results[source]
         dtype = old.tensor.dtype
+        most_frames = None
+        if (axis := growing_axis(graph, old, new)) is not None:
+            capacity, grown = old.shape[axis], new.shape[axis]
+            most_frames = capacity // (grown - capacity) + 1
+            graph, new = newest_rows(graph, new, axis, old)
+            limits.append((most_frames, name, capacity))
         if (old.shape, dtype) != (new.shape, new.tensor.dtype):
             raise InvalidShapeError(
                 f"state pairs input {name!r}, which is {dtype}{old.shape}, with output {source!r}, "
-                f"which is {new.tensor.dtype}{new.shape}; they need the same shape and type"
+                f"which is {new.tensor.dtype}{new.shape}; they need the same shape and type, "
+                "unless the output is the input with rows appended along one axis"
             )
         inputs[name] = replace(old, tensor=Tensor(dtype, old.shape), link=f"state {name}")
         kept.append(replace(new, link=inputs[name].link))
         delays.append(
             Node(Delay(old.shape), (inputs[name].tensor,), old.tensor, Origin(name, "State"))
         )
-        records.append(State(name, source, dtype.name, old.shape))
+        records.append(State(name, source, dtype.name, old.shape, most_frames))
     linked = replace(
         graph,
         inputs=tuple(inputs.values()),
         outputs=(*kept, *(port for port in graph.outputs if port.link)),
         state=tuple(records),
     )
-    return linked.rebuilt([*delays, *graph.nodes])
+    if limits:
+        linked = with_frame_limit(linked, *min(limits))
+    return linked.rebuilt([*delays, *linked.nodes])

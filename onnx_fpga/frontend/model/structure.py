@@ -24,6 +24,14 @@ def called_function(node: onnx.NodeProto, functions: Functions) -> onnx.Function
     return functions.get((canonical_domain(node.domain), node.op_type, node.overload))
 
 
+def selects_boxes(model: onnx.ModelProto) -> bool:
+    """Whether it has a NonMaxSuppression, at any depth."""
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    while nodes and nodes[-1].op_type != "NonMaxSuppression":
+        nodes += [inner for graph in subgraphs(nodes.pop()) for inner in graph.node]
+    return bool(nodes)
+
+
 def label(node: onnx.NodeProto) -> str:
     """A node's name. One without is named after its op and its first output."""
     return node.name or "_".join([node.op_type, *node.output[:1]])

@@ -55,7 +55,7 @@ def _select(condition: Value, a: Value, b: Value) -> Value:
     return where(condition, a, b)
 
 
-def _repeated(count: int, body: Body, firsts: Sequence[Item]) -> list[Item]:
+def repeated(count: int, body: Body, firsts: Sequence[Item]) -> list[Item]:
     """The last carried values, and then every round's other results, stacked."""
     builder, states, rounds = current(), list(firsts), list[list[Value]]()
     with builder.repeating(count):
@@ -128,7 +128,7 @@ def loop(
     if count is None:
         raise LimitError("it never ends; give it a trip count")
     going: Item = Value.of(True) if condition is None else condition
-    results = _repeated(count, lambda number, values: body(number, *values), [going, *carried])
+    results = repeated(count, lambda number, values: body(number, *values), [going, *carried])
     if not count and current().outputs > len(carried):
         raise UnsupportedError("it never runs, so its scan outputs have no shape; remove it")
     return results[1:]
@@ -164,7 +164,7 @@ def scan(
 
     zeros = [0] * (len(body.graph.output) - len(states))
     layouts = zip(scan_output_axes or zeros, scan_output_directions or zeros, strict=True)
-    results = unpacked(_repeated(steps, one_step, states))
+    results = unpacked(repeated(steps, one_step, states))
     return results[: len(states)] + [
         tensors.move_axis(tensors.flip(x, 0) if backward else x, 0, checked_axis(axis, x.rank))
         for x, (axis, backward) in zip(results[len(states) :], layouts, strict=True)

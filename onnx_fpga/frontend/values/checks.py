@@ -17,7 +17,7 @@ def within(x: Value, low: int | Array, high: int | Array, what: str) -> Value:
     if x.tensor.span[0] >= np.max(low) and x.tensor.span[1] <= np.min(high):
         return x
     bounds = " to ".join(str(np.squeeze(end).tolist()) for end in (low, high))
-    return _checked(x, (x < low) | (x > high), f"{what} is outside the range {bounds}")
+    return checked(x, (x < low) | (x > high), f"{what} is outside the range {bounds}")
 
 
 def divisor(x: Value) -> Value:
@@ -25,7 +25,7 @@ def divisor(x: Value) -> Value:
     low, high = x.tensor.span
     if x.dtype.kind == "f" or low > 0 or high < 0:
         return x
-    return _checked(x, equal(x, 0), "an integer is divided by zero")
+    return checked(x, equal(x, 0), "an integer is divided by zero")
 
 
 def not_nan(codes: Value, x: Value) -> Value:
@@ -44,7 +44,8 @@ def only_if(condition: Value) -> Iterator[None]:
         builder.branch_is_taken = outer
 
 
-def _checked(x: Value, is_bad: Value, problem: str) -> Value:
+def checked(x: Value, is_bad: Value, problem: str) -> Value:
+    """`x`, which raises a fault with the text `problem` wherever `is_bad`."""
     builder = current()
     if is_bad.constant is not None and not is_bad.constant.any():
         return x

@@ -44,6 +44,8 @@ class Value:
     scaled: Scaled | None = None
     # The ONNX type of run-time integers that are narrower than the bytes that carry them.
     sub_byte: DType | None = None
+    # The batches of the NonMaxSuppression whose padded rows these are.
+    padded_batches: int | None = None
 
     @staticmethod
     def of(array: ArrayLike, dtype: DTypeLike | None = None) -> Value:
