@@ -52,6 +52,7 @@ the quantised ones. These float ops of onnxruntime compile too:
 | Kind | Ops |
 |---|---|
 | Products | `FusedConv`, `FusedGemm`, `FusedMatMul`, `TransposeMatMul` |
+| Distances | `CDist` |
 | Activations | `Gelu`, `BiasGelu`, `FastGelu`, `QuickGelu` |
 | Normalisations | `SimplifiedLayerNormalization`, `SkipLayerNormalization`, \
 `SkipSimplifiedLayerNormalization`, `EmbedLayerNormalization` |

@@ -3,6 +3,7 @@
 import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import onnx
 from numpy.typing import ArrayLike
@@ -13,16 +14,19 @@ from onnx_fpga.frontend.batches.proof import Proof, Recording, Unproved
 from onnx_fpga.frontend.batches.samples import SAMPLES
 from onnx_fpga.frontend.classical.lone_trees import with_trees_joined
 from onnx_fpga.frontend.lowering import Scope, Watcher, lower_graph, opset_versions
+from onnx_fpga.frontend.model.growth import growing_caches
 from onnx_fpga.frontend.model.inputs import Inputs, declared_type, require_stream_type
 from onnx_fpga.frontend.model.loading import ModelSource, load_model
 from onnx_fpga.frontend.model.state import checked_state, with_state
 from onnx_fpga.frontend.model.structure import check_expanded_size, local_functions
+from onnx_fpga.frontend.model.unfilled_rows import require_ignored
 from onnx_fpga.frontend.unsupported import refusal
 from onnx_fpga.frontend.values.builder import Builder
 from onnx_fpga.frontend.values.containers import Item, Series
 from onnx_fpga.frontend.values.value import Value
 from onnx_fpga.ir.graph import Graph, Port
 from onnx_fpga.ir.ops import Map
+from onnx_fpga.ir.types import Array
 
 
 def import_model(
@@ -45,7 +49,10 @@ def import_model(
     if state := checked_state(state, [port.name for port in ports], declared):
         seen = [x for x in declared if x not in state.values()] if outputs is None else outputs
         importer.outputs = [*seen, *state.values()]
-        return with_state(importer.lower(Builder(ports, rolls_loops=True)), state, seen)
+        graph = importer.lower(Builder(ports, rolls_loops=True))
+        if caches := growing_caches(graph, state):
+            require_ignored(proto.graph, ports, caches, partial(_folded, proto, constants, seen))
+        return with_state(graph, state, seen, caches)
     if not importer.inputs.unbound:
         return importer.lower(Builder(ports, rolls_loops=True))
     recording = Recording()
@@ -97,6 +104,17 @@ class Importer:
             faults=tuple(builder.faults),
         )
         return with_trees_joined(graph.rebuilt(builder.producers.values()), builder)
+
+
+def _folded(
+    model: onnx.ModelProto,
+    constants: Mapping[str, ArrayLike] | None,
+    outputs: Sequence[str],
+    feeds: Mapping[str, Array],
+) -> list[Array]:
+    shapes = {name: array.shape for name, array in feeds.items()}
+    graph = Importer(model, shapes, {**(constants or {}), **feeds}, outputs).lower(Builder(()))
+    return [port.tensor.version(0) for port in graph.outputs]
 
 
 def checked_outputs(outputs: Sequence[str] | None, graph: onnx.GraphProto) -> Sequence[str] | None:

@@ -231,3 +231,21 @@ def test_a_chain_of_equalities_keeps_one_copy_of_its_subtree():
     (forest,) = (node.op for node in import_model(model).nodes if isinstance(node.op, Forest))
     assert forest.trees.branches == 3 * 4 < len(nodes) / 10
     assert_means_the_same(model, x)
+
+
+def test_an_unknown_category_raises_where_the_encoder_has_no_zeros():
+    node = onnx.helper.make_node(
+        "OneHotEncoder", ["x"], ["y"], "encoder", domain="ai.onnx.ml", cats_int64s=[3, -1], zeros=0
+    )
+    ports = [
+        [onnx.helper.make_tensor_value_info(name, code, shape)]
+        for name, code, shape in (("x", 7, [1, 2]), ("y", 1, [1, 2, 2]))
+    ]
+    opsets = [onnx.helper.make_opsetid("ai.onnx.ml", 1), onnx.helper.make_opsetid("", 17)]
+    model = onnx.helper.make_model(
+        onnx.helper.make_graph([node], "g", *ports), opset_imports=opsets
+    )
+    design = onnx_fpga.compile(model)
+    assert design(np.array([[-1, 3]]), runner="simulator").tolist() == [[[0, 1], [1, 0]]]
+    with pytest.raises(FaultError, match=r"'encoder'.*none of its categories"):
+        design(np.array([[-1, 4]]), runner="simulator")

@@ -1,5 +1,6 @@
 """State that grows by some rows in each frame. It is held at the size of its input."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,17 @@ from onnx_fpga.ir.types import INT32
 from onnx_fpga.ir.view import View
 
 
-def growing_axis(graph: Graph, old: Port, new: Port) -> int | None:
+def growing_caches(graph: Graph, state: Mapping[str, str]) -> dict[str, tuple[int, int]]:
+    """For each state that grows, its axis and the rows that a frame adds."""
+    inputs, outputs = ({p.name: p for p in side} for side in (graph.inputs, graph.outputs))
+    return {
+        name: (axis, outputs[source].shape[axis] - inputs[name].shape[axis])
+        for name, source in state.items()
+        if (axis := _growing_axis(graph, inputs[name], outputs[source])) is not None
+    }
+
+
+def _growing_axis(graph: Graph, old: Port, new: Port) -> int | None:
     """The axis along which `new` is `old` with rows appended, if it is. The elements of `old` are
     numbered, and followed through the nodes that only move elements."""
     axes = [axis for axis, (a, b) in enumerate(zip(old.shape, new.shape)) if a != b]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from onnx_fpga.errors import InputError, InvalidShapeError
-from onnx_fpga.frontend.model.growth import growing_axis, newest_rows, with_frame_limit
+from onnx_fpga.frontend.model.growth import newest_rows, with_frame_limit
 from onnx_fpga.ir.feedback import Delay
 from onnx_fpga.ir.graph import Graph, Node, Origin, State, Tensor
 
@@ -28,8 +28,14 @@ def checked_state(
     return dict(state)
 
 
-def with_state(graph: Graph, state: Mapping[str, str], outputs: Collection[str]) -> Graph:
-    """Each pair becomes a link, and a Delay after it. `outputs` are the ports that remain."""
+def with_state(
+    graph: Graph,
+    state: Mapping[str, str],
+    outputs: Collection[str],
+    caches: Mapping[str, tuple[int, int]],
+) -> Graph:
+    """Each pair becomes a link, and a Delay after it. `outputs` are the ports that remain, and
+    `caches` gives each state that grows its axis and the rows that a frame adds."""
     if not outputs:
         raise InputError("state takes every output of the model; export it with one more")
     inputs, results = (
@@ -41,9 +47,10 @@ def with_state(graph: Graph, state: Mapping[str, str], outputs: Collection[str])
         old, new = inputs[name], results[source]
         dtype = old.tensor.dtype
         most_frames = None
-        if (axis := growing_axis(graph, old, new)) is not None:
-            capacity, grown = old.shape[axis], new.shape[axis]
-            most_frames = capacity // (grown - capacity) + 1
+        if name in caches:
+            axis, step = caches[name]
+            capacity = old.shape[axis]
+            most_frames = capacity // step + 1
             graph, new = newest_rows(graph, new, axis, old)
             limits.append((most_frames, name, capacity))
         if (old.shape, dtype) != (new.shape, new.tensor.dtype):

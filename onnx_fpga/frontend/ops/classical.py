@@ -11,6 +11,7 @@ from onnx_fpga.frontend.algebra.products import matmul
 from onnx_fpga.frontend.classical import class_scores
 from onnx_fpga.frontend.ops.indexing import rows_at
 from onnx_fpga.frontend.registry import MICROSOFT, ML, built_in
+from onnx_fpga.frontend.values import checks
 from onnx_fpga.frontend.values.builder import require, require_choice
 from onnx_fpga.frontend.values.value import Value, apply, equal, is_nan, where
 from onnx_fpga.ir.types import FLOAT32, INT32, INT64, Array
@@ -83,9 +84,12 @@ def _same(x: Value, keys: Value) -> Value:
 
 @built_in("OneHotEncoder", ML)
 def one_hot_encoder(x: Value, *, cats_int64s: Sequence[int], zeros: int = 1) -> Value:
-    """Hardware cannot raise an error, so an unknown category gives zeros even with `zeros=0`."""
-    categories = tensors.insert_axis(x.cast(INT64), x.rank, 1)
-    return where(equal(categories, np.array(cats_int64s)), Value.of(1, FLOAT32), 0)
+    is_own = equal(tensors.insert_axis(x.cast(INT64), x.rank, 1), np.array(cats_int64s))
+    result = where(is_own, Value.of(1, FLOAT32), 0)
+    if zeros:
+        return result
+    is_unknown = equal(tensors.reduce("max", is_own.cast(INT32), [x.rank]), 0)
+    return checks.checked(result, is_unknown, "a value is none of its categories")
 
 
 @built_in("LabelEncoder", ML)

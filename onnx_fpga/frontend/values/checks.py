@@ -30,7 +30,7 @@ def divisor(x: Value) -> Value:
 
 def not_nan(codes: Value, x: Value) -> Value:
     """The integer `codes` of `x`, which have none for a NaN."""
-    return _checked(codes, ~equal(x, x), "a NaN has no code in fixed point")
+    return checked(codes, ~equal(x, x), "a NaN has no code in fixed point")
 
 
 @contextmanager
