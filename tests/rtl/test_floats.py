@@ -8,8 +8,6 @@ import pytest
 from models import parse_model
 from rtl_designs import assert_same, to_verilog
 
-from onnx_fpga.errors import UnsupportedError
-
 FRAME, PAIRS = 1024, 2**21
 TINY, HUGE = np.finfo(np.float32).tiny, np.finfo(np.float32).max
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -151,8 +149,3 @@ def test_functions_in_verilog_equal_those_in_c():
     feeds = {"x": arguments(10, 16), "p": arguments(4, 16)[::-1]}
     feeds["x"][abs(feeds["x"]) < 2 * TINY] = 0  # Only C keeps a subnormal on the way.
     assert_same(design.run(feeds, "rtl"), design.run(feeds, "simulator"))
-
-
-def test_float64_is_refused_by_name():
-    with pytest.raises(UnsupportedError, match=r"'twice'.*float64"):
-        to_verilog(parse_model("g (double[3] x) => (y) { [twice] y = Add(x, x) }"))

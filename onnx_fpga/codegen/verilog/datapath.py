@@ -302,7 +302,8 @@ def _lane(first: Bits | Literal, place: Place, step: int = 1) -> Bits | Literal:
 
 
 def _literal(value: float, kind: Type) -> Literal:
-    return Literal(int(np.float32(value).view(np.uint32)) if kind.is_float else int(value))
+    bits = np.array(value, kind.dtype).view(f"u{kind.dtype.itemsize}") if kind.is_float else value
+    return Literal(int(bits))
 
 
 def _digits(rom: Rom) -> Array:

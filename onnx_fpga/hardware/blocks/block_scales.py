@@ -6,7 +6,7 @@ from onnx_fpga.ir.ops import MatMul
 from onnx_fpga.ir.shape import Shape
 from onnx_fpga.ir.stream import Loop, Walk
 from onnx_fpga.ir.types import FLOAT32, INT32, narrowest_integer
-from onnx_fpga.kernel.functions.float_bits import BIAS
+from onnx_fpga.kernel.functions.float_bits import SINGLE
 from onnx_fpga.kernel.nodes import Place
 from onnx_fpga.kernel.scalars import Scalar
 from onnx_fpga.kernel.types import Type, exact_span
@@ -75,7 +75,7 @@ def _as_floats(weights: Word) -> tuple[Word, int]:
     """Each weight plus a constant, and that constant. A weight's bits lead the fraction of a float
     with a fixed exponent, which takes only wires."""
     bits, low = weights.type.bits, weights.type.low
-    exponent, shift = BIAS + bits << _FRACTION_BITS, _FRACTION_BITS - bits
+    exponent, shift = SINGLE.bias + bits << _FRACTION_BITS, _FRACTION_BITS - bits
     floats = weights.map(
         "raised", lambda weight: (weight - low << shift | exponent).cast(INT32).bitcast(FLOAT32)
     )

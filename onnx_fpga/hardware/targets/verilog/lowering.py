@@ -66,26 +66,23 @@ def _scaling(op: Op) -> tuple[Circuit, tuple[Scalar]] | None:
     for x, factor in (op.args, op.args[::-1])[: 1 + (op.operator == "mul")]:
         fraction, exponent = math.frexp(factor.value) if isinstance(factor, Constant) else (0, 0)
         if fraction == 0.5:
-            return soft_float.float_scaled(
-                exponent - 1 if op.operator == "mul" else 1 - exponent
-            ), (x,)
+            power = exponent - 1 if op.operator == "mul" else 1 - exponent
+            return soft_float.float_scaled(op.type, power), (x,)
     return None
 
 
 def _operator(op: Op) -> Circuit | None:
     types = [arg.type for arg in op.args]
+    if op.operator == "cast" and op.type.is_float:
+        return soft_float.float_from(types[0].rounded, op.type)
     if op.operator == "cast" and types[0].is_float:
-        return soft_float.float_to(op.type)
+        return soft_float.float_to(types[0], op.type)
     if op.operator == "mul" and not op.type.is_float:
         left, right = (kind if kind.low == kind.high else _width(kind) for kind in types)
         return products.multiplier(left, right, _width(op.type))
-    if op.operator == "cast" and op.type.is_float:
-        function = soft_float.float_from
-    elif types[-1].is_float and op.operator in soft_float.OPERATORS:
-        function = soft_float.OPERATORS[op.operator]
-    else:
+    if not types[-1].is_float or op.operator not in soft_float.OPERATORS:
         return None
-    call = function(*(Parameter(kind, "") for kind in types))
+    call = soft_float.OPERATORS[op.operator](*(Parameter(kind, "") for kind in types))
     assert isinstance(call, Call)
     return call.circuit
 

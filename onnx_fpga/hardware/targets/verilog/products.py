@@ -217,7 +217,7 @@ def total_step(combiner: str, term: Type, total: Type, neutral: float | None) ->
 
 def _tag(kind: Type) -> str:
     if kind.is_float:
-        return "f32"
+        return f"f{kind.bits}"
     if kind.low == kind.high:
         return f"k{kind.low}".replace("-", "m")
     return f"{'us'[kind.is_signed]}{kind.bits}"

@@ -30,7 +30,7 @@ from onnx_fpga.ir.types import FLOAT64
 from onnx_fpga.kernel import control, effects, state, words
 from onnx_fpga.kernel.circuits import Circuit
 from onnx_fpga.kernel.cost import Resources
-from onnx_fpga.kernel.functions.elementary import LIBRARY
+from onnx_fpga.kernel.functions.elementary import FLOAT32_ONLY, LIBRARY
 from onnx_fpga.kernel.kernel import Kernel
 from onnx_fpga.kernel.nodes import Node, in_order
 from onnx_fpga.kernel.scalars import ZERO, Constant, Control, Linear, Op
@@ -144,12 +144,12 @@ class VerilogTarget(Target):
     def require_supported(self, graph: Graph) -> None:
         for node in graph.nodes:
             formulas = filter(None, [formula_of(node.op), *getattr(node.op, "updates", ())])
-            steps = (step for formula in formulas for step in formula.steps)
-            if any(x.dtype == FLOAT64 for x in (*node.inputs, node.output, *steps)):
-                raise UnsupportedError(
-                    f"{node.origin} needs float64, which Verilog lacks; export it as float32, or "
-                    'use target="opencl"'
-                )
+            for step in (step for formula in formulas for step in formula.steps):
+                if step.dtype == FLOAT64 and step.operator in FLOAT32_ONLY:
+                    raise UnsupportedError(
+                        f"{node.origin} needs {step.operator} in float64, which Verilog lacks; "
+                        'export it as float32, or use target="opencl"'
+                    )
 
     def longest_delay(self, nodes: Sequence[Node]) -> float:
         circuits, delays = set(), [0.0]
