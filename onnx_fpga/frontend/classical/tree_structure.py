@@ -197,7 +197,8 @@ def without_copies(trees: Trees, tests: Tests) -> tuple[Trees, Tests]:
     numbers, kept = (np.cumsum(is_kept) - 1)[stands_for], np.flatnonzero(is_kept[:count])
     ends = tuple(sorted({*np.searchsorted(kept, trees.level_ends).tolist()} - {0}))
     fewer = Trees(numbers[trees.roots], numbers[trees.children[kept]], ends)
-    return fewer, Tests(*(column[kept] for column in columns), tests.missing)
+    features, thresholds, is_equality, takes_missing = (column[kept] for column in columns)
+    return fewer, Tests(features, thresholds, is_equality, takes_missing, tests.missing)
 
 
 def _levels(branches: Branches) -> list[Array]:
