@@ -60,16 +60,22 @@ def _compiled_for_rtl(case, **options):
     return prepared, designs[0] if designs else None
 
 
+def _is_brief(design):
+    return design is not None and design.report().latency_cycles < 30_000
+
+
 def judges_in_rtl(cases, most_aluts):
     """For each case, a function that does as `judge` does, on Verilog. They share one build, whose
-    time follows their size. So a default design above `most_aluts` gives way to the smallest."""
+    time follows their size. So a default design above `most_aluts` gives way to the smallest.
+    That build runs slowly, so a design with a long frame is left to have its own."""
     judges, designs = [], []
     for case in cases:
         prepared, design = _compiled_for_rtl(case)
         if design and design.report().logic_aluts[0] > most_aluts:
-            prepared, design = _compiled_for_rtl(case, cycles=10**7)
+            smaller = _compiled_for_rtl(case, cycles=10**7)
+            prepared, design = smaller if _is_brief(smaller[1]) else (prepared, design)
         judges.append(partial(_verdict, case, prepared))
-        designs += [design] if design else []
+        designs += [design] if _is_brief(design) else []
     if designs:
         share_one_build(designs)
     return judges
