@@ -150,3 +150,8 @@ def test_a_resize_along_a_long_axis_agrees(dtype, mode, old, new):
         sizes=np.array([1, 1, *new]),
     )
     assert onnx_fpga.compile(model).verify(runner="simulator").outputs[0].wrong == 0
+
+
+def test_seeded_inputs_hold_no_zero_for_a_model_that_divides():
+    model = parse_model("g (int32[8] a, int32[8] b) => (y) { y = Div(a, b) }")
+    assert onnx_fpga.compile(model).verify(runner="simulator").frames == 3

@@ -55,7 +55,8 @@ class Verification:
         rows = [[c.tensor, c.values, f"{c.error:.3g}", f"{c.allowed:.3g}"] for c in self.outputs]
         frames = f"{self.frames:,} frame{'s' * (self.frames != 1)}"
         table = format_table(["Output", "Values", "Largest error", "Allowed"], rows)
-        lines = [f"The design on the {self.runner} agrees with {self.reference} on {frames}", table]
+        place = "in RTL" if self.runner == "rtl" else f"on the {self.runner}"
+        lines = [f"The design {place} agrees with {self.reference} on {frames}", table]
         if self.ties:
             rows = [[ties.tensor, ties.node, ties.values, ties.count] for ties in self.ties]
             lines += [

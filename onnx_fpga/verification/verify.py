@@ -18,6 +18,7 @@ from onnx_fpga.frontend import ModelSource
 from onnx_fpga.frontend.model.inputs import declared_type, with_constants
 from onnx_fpga.frontend.model.loading import load_model
 from onnx_fpga.frontend.model.structure import label, needed_in_order, reads, selects_boxes
+from onnx_fpga.frontend.values.checks import ZERO_DIVISOR
 from onnx_fpga.ir.types import Array
 from onnx_fpga.options import PassHook
 from onnx_fpga.runtime.frames import check_feeds, join, join_boxes, seeded_feeds
@@ -87,6 +88,8 @@ def verify(
     model = with_constants(model, constants)
     if inputs is None:
         inputs = _seeded(design.inputs, model.graph, design.trial_frames(_SEEDED_FRAMES))
+        if any(ZERO_DIVISOR in fault for fault in design.faults):
+            inputs = {n: x + (x == 0) if x.dtype.kind in "iu" else x for n, x in inputs.items()}
     elif not isinstance(inputs, Mapping):
         inputs = {spec.name: inputs for spec in design.inputs[:1]}
     frames, count = check_feeds(design.inputs, inputs, design.single_frame)

@@ -10,6 +10,8 @@ from onnx_fpga.frontend.values.builder import current, require
 from onnx_fpga.frontend.values.value import Value, elementwise, equal, where
 from onnx_fpga.ir.types import INT32, Array
 
+ZERO_DIVISOR = "an integer is divided by zero"
+
 
 def within(x: Value, low: int | Array, high: int | Array, what: str) -> Value:
     """`x`, whose elements must lie from `low` to `high`. Use the result, or the check is dropped.
@@ -25,7 +27,7 @@ def divisor(x: Value) -> Value:
     low, high = x.tensor.span
     if x.dtype.kind == "f" or low > 0 or high < 0:
         return x
-    return checked(x, equal(x, 0), "an integer is divided by zero")
+    return checked(x, equal(x, 0), ZERO_DIVISOR)
 
 
 def not_nan(codes: Value, x: Value) -> Value:
