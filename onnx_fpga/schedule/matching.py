@@ -61,9 +61,9 @@ def matched(choices: Choices, forms: Iterable[Graph], target: Target) -> Choices
 
 def _was_a_layer(name: str, knobs: Knobs, graph: Graph) -> bool:
     # A node that was fused away is no layer, unless a design has listed it with its engine.
-    if name in graph.onnx_nodes:
+    if name in (origins := graph.onnx_nodes | {kept.name for kept in graph.state}):
         return "engine" in knobs
-    return isinstance(name, str) and _node_of(name) in graph.onnx_nodes
+    return isinstance(name, str) and _node_of(name) in origins
 
 
 def carried_over(choices: Choices, graph: Graph, target: Target) -> tuple[Choices, list[str]]:

@@ -170,3 +170,16 @@ def test_an_engine_of_version_1_becomes_its_successor(monkeypatch):
     assert {"engine": "MatVec", "inputs": 2, "outputs": 3}.items() <= chosen.items()
     with pytest.raises(onnx_fpga.Error, match="has no key"):
         onnx_fpga.compile(dense_model(), schedule={"version": 2, **schedule})
+
+
+def test_a_schedule_for_a_state_that_has_other_layers_now_is_carried_over():
+    model = parse_model(
+        """g (float[4, 1] x, float[4, 8] h) => (y, hn) {
+            all = Concat<axis = 1>(h, x)  hn = Slice(all, one, end, one)
+            y = Slice(all, zero, end, one, four) }""",
+        **{name: np.array([n]) for name, n in {"zero": 0, "one": 1, "four": 4, "end": 9}.items()},
+    )
+    schedule = {"layers": {"h": {"engine": "Delay", "lanes": 3}}}
+    with pytest.warns(UserWarning, match="choices for 'h' no longer apply"):
+        design = onnx_fpga.compile(model, state={"h": "hn"}, schedule=schedule)
+    assert "h/delay" in design.schedule["layers"]
