@@ -64,8 +64,9 @@ class Queue(Pair, Relay):
             slots += -slots % blocks
         turns, counted = Turns(blocks, slots, self.delay), blocks if self.delay else slots
         buffer = Buffer(word_type(self.stream), self.run, slots * runs, target.board.dram_port_bits)
-        store = Store(target, self.stream, buffer, [(counted * runs, 1)], turns)
         load = Load(target, self.outputs[0], buffer, [(counted, runs), *self.order], turns)
+        bursts = load.dram.beats_per_frame / load.dram.burst_beats
+        store = Store(target, self.stream, buffer, [(counted * runs, 1)], turns, None, bursts)
         return Halves(store, load, slots + 1, slots + 1)
 
     @property

@@ -7,8 +7,9 @@ channel could not hold the Store back instead, since a channel may be built deep
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -152,10 +153,18 @@ class Rows:
 @dataclass(frozen=True, eq=False)
 class Store(_Transfer):
     """With `rows`, it passes over each whole block before that block's new rows come, while other
-    kernels work. In the first frame after a reset, this pass stores zeros."""
+    kernels work. In the first frame after a reset, this pass stores zeros. It takes turns at the
+    port with its Load, so each of that one's `rival_bursts` in a frame can end one of its own."""
 
     turns: Turns
     rows: Rows | None = None
+    rival_bursts: float = 0
+
+    @cached_property
+    def dram(self) -> DramAccess:
+        own = super().dram
+        between = own.beats_per_frame / self.rival_bursts if self.rival_bursts else math.inf
+        return replace(own, burst_beats=min(own.burst_beats, max(between, 1)))
 
     @property
     def inputs(self) -> Sequence[Stream]:
