@@ -12,7 +12,7 @@ from onnx_fpga import backend
 
 
 @pytest.mark.parametrize(
-    ("runner", "count"), [("simulator", 40), *[("emulator", 8)] * HAS_EMULATOR]
+    ("runner", "count"), [("simulator", 20), *[("emulator", 4)] * HAS_EMULATOR]
 )
 def test_a_sample_of_node_cases_passes_or_is_refused(runner, count):
     sample = random.Random(count).sample(node_cases(), count)

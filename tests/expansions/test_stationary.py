@@ -141,7 +141,8 @@ def test_tiles_keep_the_results(side, ending, far_too_large):
 def test_a_tiled_design_is_right_and_its_schedule_gives_it_again(runner, far_too_large):
     model = residual_network(16, ENDINGS[1])
     design = build(model, runner, board=SMALL_CHIP, dsps=80)
-    assert next(x for x in design.report().layers if x.name == "up").shape == (2, 64, 128, 4)
+    # Tiles of 16 rows and 4 columns: that many rows keep all of this chip's DSPs busy.
+    assert next(x for x in design.report().layers if x.name == "up").shape == (16, 64, 16, 4)
     assert_keeps_its_estimate(design)
     assert onnx_fpga.compile(model, SMALL_CHIP, schedule=design.schedule).source == design.source
 

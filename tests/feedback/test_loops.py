@@ -43,13 +43,18 @@ def test_one_cell_serves_every_round(runner):
         "f = Cast<to = 1>(i)  t = Mul(h, f)  next = Sub(t, s)  out = Mul(f, s)",
         "w = Gather(stack, i)  p = MatMul(s, w)  next = Tanh(p)  out = Relu(h)",
         "next = Gather(x, i)  out = Add(next, s)",
-        "next = Identity(s)  item = Gather(x, i)  out = Mul(item, s)",
         "t = Transpose(s)  p = MatMul(t, s)  q = MatMul(h, p)  next = Softmax(q)  out = Neg(s)",
     ],
 )
 def test_rounds_may_use_their_number_and_what_lies_outside(step):
     design = build(loop_model(step), dsps=40, schedule={"replicas": 1})
     assert max(layer.rounds for layer in design.report().layers) == 6
+    assert_keeps_its_estimate(design)
+
+
+def test_rounds_that_pass_their_state_on_unchanged_need_no_loop():
+    design = build(loop_model("next = Identity(s)  item = Gather(x, i)  out = Mul(item, s)"))
+    assert max(layer.rounds for layer in design.report().layers) == 1
     assert_keeps_its_estimate(design)
 
 

@@ -11,15 +11,17 @@ import onnx_fpga
 from onnx_fpga import Board
 
 
-@pytest.mark.parametrize(("op", "gates", "runner"), [("LSTM", 4, "simulator"), ("GRU", 3, "rtl")])
-def test_cells_that_work_side_by_side_share_an_engine(op, gates, runner):
+@pytest.mark.parametrize(
+    ("op", "gates", "alms", "runner"), [("LSTM", 4, 32_000, "simulator"), ("GRU", 3, 24_000, "rtl")]
+)
+def test_cells_that_work_side_by_side_share_an_engine(op, gates, alms, runner):
     model = parse_model(
         f"""g (float[5, 2, 3] x, float[2, 2, 2] first) => (y, z) {{
             y = {op}<hidden_size = 2, direction = "bidirectional">(x, w, r, "", "", first)
             z = {op}<hidden_size = 2>(x, v, s) }}""",
         w=(2, 2 * gates, 3), r=(2, 2 * gates, 2), v=(1, 2 * gates, 3), s=(1, 2 * gates, 2),
     )  # fmt: skip
-    design = build(model, runner, board=Board("small", 32_000, 112, 500, 3), target="verilog")
+    design = build(model, runner, board=Board("small", alms, 112, 500, 3), target="verilog")
     assert design.report().fits and engines(design).count("Recurrent") == 1
     assert_keeps_its_estimate(design)
 

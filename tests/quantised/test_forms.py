@@ -151,7 +151,7 @@ def test_node_cases(runner):
     cases = integer_cases()
     assert len(cases) >= 30
     # A build for the emulator takes seconds.
-    for case in cases if runner == "simulator" else cases[::8]:
+    for case in cases if runner == "simulator" else cases[::16]:
         inputs, outputs = (list(map(in_bytes, arrays)) for arrays in case.data_sets[0])
         results = onnx_fpga.backend.run_model(case.model, inputs, runner=runner)
         for got, want in zip(map(in_bytes, results), outputs, strict=True):

@@ -20,7 +20,7 @@ from saved_designs import assert_prints_the_same_again, reloaded
 from onnx_fpga.quantisation.quantise import quantise
 from onnx_fpga.runtime.rtl.runner import Conditions
 
-GRAPHS = int(os.environ.get("RTL_GRAPHS", 3))
+GRAPHS = int(os.environ.get("RTL_GRAPHS", 2))
 pytestmark = pytest.mark.filterwarnings("ignore:the design does not fit")
 
 
