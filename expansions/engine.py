@@ -103,8 +103,7 @@ class Engine(ABC):
         """The traffic of one frame, with the bytes that could have moved while addresses jump."""
         if (dram := self.dram) is None:
             return 0
-        jumps = dram.beats_per_frame / dram.burst_beats
-        return dram.bytes_per_frame + jumps * self.target.burst_overhead
+        return dram.bytes_per_frame + dram.bursts_per_frame * self.target.burst_overhead
 
     @property
     def own_depth(self) -> int | None:
@@ -179,7 +178,8 @@ class Engine(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Relay(Engine):
-    """An engine that moves one word of a stream in each step. By default it passes the word on."""
+    """An engine that moves one word of a stream in each step. By default, that stream is both its
+    input and its output."""
 
     stream: Stream
 

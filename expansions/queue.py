@@ -65,7 +65,7 @@ class Queue(Pair, Relay):
         turns, counted = Turns(blocks, slots, self.delay), blocks if self.delay else slots
         buffer = Buffer(word_type(self.stream), self.run, slots * runs, target.board.dram_port_bits)
         load = Load(target, self.outputs[0], buffer, [(counted, runs), *self.order], turns)
-        bursts = load.dram.beats_per_frame / load.dram.burst_beats
+        bursts = load.dram.bursts_per_frame
         store = Store(target, self.stream, buffer, [(counted * runs, 1)], turns, None, bursts)
         return Halves(store, load, slots + 1, slots + 1)
 

@@ -41,6 +41,10 @@ class DramAccess:
     def bytes_per_frame(self) -> float:
         return self.beats_per_frame * self.beat.bytes
 
+    @property
+    def bursts_per_frame(self) -> float:
+        return self.beats_per_frame / self.burst_beats
+
 
 def beat_for(dtype: DType, lanes: int, port_bits: int) -> WordType:
     """The narrowest aligned access that fills a port and holds a word."""
